@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.25)
+project(rotaq VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Training-free vector compression, for search and for KV caches")
+
+option(ROTAQ_TESTS "Build the C++ tests" OFF)
+option(ROTAQ_PYTHON "Build the Python module" OFF)
+option(ROTAQ_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(cmake/dependencies.cmake)
+
+# What the library, its tests and its bindings are all compiled with.
+add_library(rotaq_internal INTERFACE)
+target_include_directories(rotaq_internal INTERFACE src)
+# No contraction: a fused multiply-add rounds differently, and codes must match on every machine.
+target_compile_options(rotaq_internal INTERFACE
+  -ffp-contract=off -fno-math-errno -Wall -Wextra $<$<BOOL:${ROTAQ_WERROR}>:-Werror>)
+
+add_library(rotaq)
+add_library(rotaq::rotaq ALIAS rotaq)
+add_subdirectory(src)
+target_compile_features(rotaq PUBLIC cxx_std_20)
+target_compile_definitions(rotaq PRIVATE ROTAQ_VERSION="${PROJECT_VERSION}")
+target_include_directories(rotaq PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(rotaq SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(rotaq PRIVATE $<BUILD_INTERFACE:rotaq_internal> hwy::hwy Threads::Threads)
+# The kernels are unrolled by hand, so more optimization only makes the build slower.
+target_compile_options(rotaq PRIVATE $<$<CONFIG:Release>:-O2>)
+set_target_properties(rotaq PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+if(ROTAQ_PYTHON)
+  add_subdirectory(python/bindings)
+endif()
+if(ROTAQ_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

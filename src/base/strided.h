@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+
+namespace rotaq::detail {
+
+// Rows of a matrix whose shape the code around it knows.
+template <class T>
+struct Strided {
+  T* data;
+  size_t stride;  // In values of T.
+
+  T* operator[](size_t row) const { return data + row * stride; }
+  [[nodiscard]] Strided columns_from(size_t column) const { return {data + column, stride}; }
+  [[nodiscard]] Strided rows_from(size_t row) const { return {(*this)[row], stride}; }
+  operator Strided<const T>() const { return {data, stride}; }  // NOLINT(*-explicit-constructor)
+};
+
+}  // namespace rotaq::detail

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+
+#include "codec/code_format.h"
+
+namespace rotaq::detail {
+
+// Scores Quantizer's codes against one query.
+class Scorer {
+ public:
+  // `rotated` is the query, which it spoils, and `length` that query's true length.
+  Scorer(std::shared_ptr<const CodeFormat> format, float* rotated, double length, Metric metric);
+
+  [[nodiscard]] const CodeFormat& format() const { return *format_; }
+  void score(const CodeBatch& batch, float* scores) const;
+
+ private:
+  std::shared_ptr<const CodeFormat> format_;
+  Metric metric_;
+  float length_;
+  CodecQuery query_;        // At length 1.
+  float along_centre_ = 0;  // Likewise.
+};
+
+}  // namespace rotaq::detail
