@@ -1,0 +1,3 @@
+from rotaq.cli import main
+
+main()

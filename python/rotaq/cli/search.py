@@ -1,0 +1,87 @@
+"""rotaq search"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import rotaq
+from rotaq.cli import options as o
+from rotaq.cli.files import batches, parse_key, parse_label, read_ids
+from rotaq.report import Table, print_json, print_tables
+
+
+def search(
+    path: o.IndexFile,
+    queries: Annotated[Path | None, Argument(help="A file of query vectors.")] = None,
+    like: Annotated[
+        list[str] | None, Option(metavar="ID", help="Query with this stored row. Repeatable.")
+    ] = None,
+    k: o.Neighbours = 10,
+    label: Annotated[str | None, Option(help="Only rows with this label.")] = None,
+    allow: Annotated[Path | None, Option(help="Only the ids in this file, one a line.")] = None,
+    rerank: Annotated[
+        Path | None, Option(help="Rescore with this .npy file, whose row i has the id i.")
+    ] = None,
+    effort: Annotated[float | None, Option(help="More finds more; less is faster.")] = None,
+    exhaustive: Annotated[bool, Option("--exhaustive", help="Score every row.")] = False,
+    format: o.Format = None,
+    column: o.Column = None,
+    id_column: o.IdColumn = None,
+    header: o.Header = None,
+    decimal: o.Decimal = None,
+    encoding: o.Encoding = o.UTF8,
+    as_json: o.Json = False,
+) -> None:
+    """Find the nearest rows for each query."""
+    import numpy as np
+
+    if (queries is None) == (not like):
+        raise ValueError("give either a file of queries or --like ID")
+    index = rotaq.Index.load(path, mmap=True)
+    settings: dict[str, Any] = {
+        "k": max(1, min(k, len(index))),
+        "label": parse_label(label, index),
+        "allow": read_ids(allow, index) if allow else None,
+        "rerank": np.lib.format.open_memmap(rerank, mode="r") if rerank else None,
+        "effort": effort,
+        "exhaustive": exhaustive,
+    }
+    results: list[dict[str, Any]] = []
+
+    def answer(names: Any, vectors: Any) -> None:
+        for name, scores, ids in zip(names, *index.search(vectors, **settings), strict=True):
+            found = np.isfinite(scores) & np.array([id_ not in (None, -1) for id_ in ids])
+            matches = np.asarray(ids, object)[found].tolist()
+            results.append({"query": name, "ids": matches, "scores": scores[found].tolist()})
+
+    if like:
+        stored = [parse_key(text, index.id_type, "id") for text in like]
+        for id_ in stored:
+            if id_ not in index:
+                raise ValueError(f"{path} has no id {id_!r}")
+        answer(stored, index.reconstruct(stored))
+    elif queries:
+        reading = o.reading(format, column, header, decimal, encoding, id_column=id_column)
+        for batch in batches(queries, {**reading, "queries": True}):
+            count, dim = batch.vectors.shape
+            if dim != index.dim:
+                raise ValueError(f"{queries}: its vectors have {dim} values, not {index.dim}")
+            numbers = range(len(results), len(results) + count)
+            answer(numbers if batch.ids is None else np.array(batch.ids, object), batch.vectors)
+
+    if as_json:
+        print_json(results)
+    else:
+        print_tables([_table(results, index.metric, path)])
+
+
+def _table(results: list[dict[str, Any]], metric: str, path: Path) -> Table:
+    score = {"cosine": "cosine", "ip": "inner product", "l2": "squared distance"}[metric]
+    table = Table(f"Nearest rows in {path}", {"query": "", "rank": "d", "id": "", score: ".6g"})
+    for result in results:
+        for rank, match in enumerate(zip(result["ids"], result["scores"], strict=True), 1):
+            table.add(result["query"], rank, *match)
+        if not result["ids"]:
+            table.add(result["query"], None, "(no row matches)", None)
+    return table
