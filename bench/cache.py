@@ -1,0 +1,76 @@
+"""Keeps what is slow to make and does not depend on rotaq. An entry appears whole or not at all."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench.peers.base import Peer
+from bench.settings import Settings
+from rotaq.evaluation.dataset import Dataset, Ids
+
+
+def folder(
+    settings: Settings, key: object, fill: Callable[[Path], object], renew: bool = False
+) -> Path:
+    """The cache's folder for `key`, which `fill` writes into if it is new."""
+    path = settings.cache / "bench" / hashlib.sha256(repr(key).encode()).hexdigest()[:20]
+    if renew or not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            made = Path(scratch, "entry")
+            made.mkdir()
+            fill(made)
+            shutil.rmtree(path, ignore_errors=True)
+            made.rename(path)
+    return path
+
+
+def neighbours(settings: Settings, data: Dataset, k: int) -> Ids:
+    key = ("neighbours", _fingerprint(data.rows), _fingerprint(data.queries), data.metric, k)
+    path = folder(settings, key, lambda made: np.save(made / "ids.npy", data.neighbours(k)))
+    return np.asarray(np.load(path / "ids.npy"))
+
+
+def result(
+    settings: Settings, peer: Peer, data: Dataset, k: int, measure: Callable[[], Any]
+) -> Any:
+    """What `measure` returns, as JSON. It must not be a time."""
+    key = ("result", _identity(peer, data), _fingerprint(data.queries), k)
+
+    def fill(made: Path) -> None:
+        (made / "result.json").write_text(json.dumps(measure()))
+
+    return json.loads((folder(settings, key, fill, settings.rebuild) / "result.json").read_text())
+
+
+def build(settings: Settings, peer: Peer, data: Dataset) -> float | None:
+    """Builds the peer and returns the seconds that took, or restores it and returns None."""
+    seconds = None
+
+    def fill(made: Path) -> None:
+        nonlocal seconds
+        start = time.perf_counter()
+        peer.build(data.rows, data.metric)
+        seconds = time.perf_counter() - start
+        peer.save(made)
+
+    path = folder(settings, ("built", _identity(peer, data)), fill, settings.rebuild)
+    if seconds is None:
+        peer.load(path, data.rows, data.metric)
+    return seconds
+
+
+def _identity(peer: Peer, data: Dataset) -> object:
+    return peer.library, version(peer.library), peer.recipe, _fingerprint(data.rows), data.metric
+
+
+def _fingerprint(rows: np.ndarray) -> object:
+    return rows.shape, hashlib.sha256(rows[:: 1 + len(rows) // 1000].tobytes()).hexdigest()

@@ -1,0 +1,83 @@
+"""Flat search, one query at a time and in a batch, beside every fast scan."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from bench import cache, peers
+from bench.data import datasets
+from bench.settings import Settings
+from rotaq.evaluation import plots
+from rotaq.evaluation.contenders import Contender, RotaqIndex, one_by_one
+from rotaq.evaluation.dataset import Dataset, recall
+from rotaq.evaluation.timing import interleaved
+from rotaq.report import Table
+
+SETS = ("embedding-like", "wikipedia", "gaussian")
+_SINGLE_QUERIES = 100
+_COLUMNS = {
+    **{"bits": "g", "k": "d", "index": "", "recall": ".4f", "bytes a row": ",.1f"},
+    **{
+        "ms alone": ".4f",
+        "ms in a batch": ".4f",
+        "speed-up alone": ".2f",
+        "speed-up in a batch": ".2f",
+    },
+}
+
+
+def run(settings: Settings) -> Iterator[Table]:
+    tables = {}
+    for data in datasets(settings, SETS, rows=100_000, dim=1536):
+        tables[data.name] = table = Table(f"Searching {data}", _COLUMNS)
+        for bits in settings.bits or (2, 4):
+            ours = RotaqIndex(bits)
+            ours.build(data.rows, data.metric)
+            exhaustive = copy.copy(ours)
+            exhaustive.name, exhaustive.search_options = "rotaq exhaustive", {"exhaustive": True}
+            others = peers.chosen(settings, peers.fast_scans(data.dim, bits))
+            for peer in others:
+                cache.build(settings, peer, data)
+            for k in settings.k:
+                _compare(settings, table, [ours, exhaustive, *others], data, bits, k)
+            table.note = f"Times are for one query; speed-ups are ours. {peers.versions(others)}"
+        yield table
+    if path := settings.plot_path(f"search_{settings.threads[0]}_threads"):
+        _draw(tables, settings.k[0], path)
+
+
+def _compare(
+    settings: Settings,
+    table: Table,
+    contenders: Sequence[Contender],
+    data: Dataset,
+    bits: float,
+    k: int,
+) -> None:
+    truth = cache.neighbours(settings, data, k)
+    # This also warms each index, so that no timing pays for work that is done once.
+    recalls = {each: recall(each.search(data.queries, k), truth) for each in contenders}
+    few = data.queries[:_SINGLE_QUERIES]
+    alone = interleaved({c: partial(one_by_one, c, few, k) for c in contenders}, settings.rounds)
+    batch = interleaved(
+        {c: partial(c.search, data.queries, k) for c in contenders}, settings.rounds
+    )
+    ours = contenders[0]
+    for each in contenders:
+        times = 1e3 * alone[each] / len(few), 1e3 * batch[each] / len(data.queries)
+        ratios = alone[each] / alone[ours], batch[each] / batch[ours]
+        table.add(bits, k, each.name, recalls[each], each.size() / len(data.rows), *times, *ratios)
+
+
+def _draw(tables: dict[str, Table], k: int, path: Path) -> None:
+    names = list(dict.fromkeys(row["index"] for table in tables.values() for row in table.rows))
+    views = [(name, mode) for mode in ("alone", "in a batch") for name in tables]
+    with plots.figure(path, len(views), across=len(tables)) as panels:
+        for panel, (name, mode) in zip(panels, views, strict=True):
+            rows = [
+                {**row, "queries/s": 1e3 / row[f"ms {mode}"]} for row in tables[name].where("k", k)
+            ]
+            plots.draw_lines(panel, rows, "index", "recall", "queries/s", names)
+            plots.log_axis(panel, "y")
+            panel.set(title=f"{name}, {mode}", xlabel=f"recall@{k}")

@@ -1,0 +1,30 @@
+"""FAISS's flat and IVF indexes."""
+
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from bench.peers.base import Peer
+from rotaq.evaluation.dataset import Floats
+from rotaq.evaluation.faiss_peers import FaissIndex
+from rotaq.imports import require
+
+
+class Faiss(FaissIndex, Peer):
+    def __init__(self, name: str, recipe: str, group: int = 1, partitions: int = 1) -> None:
+        super().__init__(name, recipe, group)
+        self.partitions = partitions
+
+    def search(self, queries: Floats, k: int) -> NDArray[Any]:
+        if self.partitions > 1:
+            if not hasattr(self, "lists"):
+                self.lists = self.inner()
+            self.lists.nprobe = self.probes
+        return super().search(queries, k)
+
+    def save(self, folder: Path) -> None:
+        require("faiss", "faiss").write_index(self.index, str(folder / "index"))
+
+    def load(self, folder: Path, rows: Floats, metric: str) -> None:
+        self.index = require("faiss", "faiss").read_index(str(folder / "index"))
