@@ -138,6 +138,13 @@ size_t Codec::bytes() const {
   return total;
 }
 
+const Rotator* Codec::sketch_of(const Run& run) const {
+  for (const Group& group : groups_) {
+    if (&run == &runs_[group.sketch_run]) return group.sketch.get();
+  }
+  return nullptr;
+}
+
 void Codec::encode(Strided<float> rows, size_t count, Strided<uint8_t> planes,
                    Strided<float> scales, bool estimate, CodecScratch& scratch) const {
   for (const Group& group : groups_) {

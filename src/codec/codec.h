@@ -54,6 +54,8 @@ class Codec {
   [[nodiscard]] size_t plane_bytes() const { return runs_.back().offset + runs_.back().bytes(); }
   [[nodiscard]] size_t scale_count() const { return runs_.back().scale + 1; }
   [[nodiscard]] size_t bytes() const;  // The memory that it holds.
+  // QJL's matrix, if `run` is one of runs() and holds its signs; otherwise null.
+  [[nodiscard]] const Rotator* sketch_of(const Run& run) const;
 
   // Encodes up to kEncodeRows rotated rows. If `estimate`, it replaces each with what `decode`
   // would give; otherwise the rows are left with arbitrary values.

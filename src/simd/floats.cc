@@ -132,10 +132,11 @@ void combine(float gain_a, const float* a, float gain_b, const B* b, size_t coun
   transform(count, out, mix, a, b);
 }
 
-void round_to_bytes(float gain, const float* in, size_t count, int8_t* out) {
+template <class Out>
+void round_to(float gain, const float* in, size_t count, Out* out) {
   const auto round = [gain](F32 x) ROTAQ_INLINE_LAMBDA {
     const F32 whole = hn::Floor(hn::Add(hn::Mul(hn::Set(kF32, gain), x), hn::Set(kF32, 0.5F)));
-    return hn::DemoteTo(kNarrow<int8_t>, hn::ConvertTo(kI32, whole));
+    return hn::DemoteTo(kNarrow<Out>, hn::ConvertTo(kI32, whole));
   };
   transform(count, out, round, in);
 }
@@ -215,7 +216,11 @@ void combine(float gain_a, const float* a, float gain_b, const int16_t* b, size_
 }
 
 void round_to_bytes(float gain, const float* in, size_t count, int8_t* out) {
-  ROTAQ_DISPATCH(round_to_bytes)(gain, in, count, out);
+  ROTAQ_DISPATCH(round_to<int8_t>)(gain, in, count, out);
+}
+
+void round_to_words(float gain, const float* in, size_t count, int16_t* out) {
+  ROTAQ_DISPATCH(round_to<int16_t>)(gain, in, count, out);
 }
 
 void to_floats(const void* in, Scalar type, size_t count, float* out) {

@@ -30,6 +30,7 @@ void combine(float gain_a, const float* a, float gain_b, const int16_t* b, size_
              float* out);
 // out = gain * in, to the nearest integer, which must fit.
 void round_to_bytes(float gain, const float* in, size_t count, int8_t* out);
+void round_to_words(float gain, const float* in, size_t count, int16_t* out);
 
 void to_floats(const void* in, Scalar type, size_t count, float* out);
 
