@@ -54,4 +54,5 @@ NB_MODULE(_core, module) {
              "The instruction sets that this processor can run, best first.");
 
   bind_quantizer(module);
+  bind_kv_cache(module);
 }

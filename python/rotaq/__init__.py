@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from rotaq._core import (
     FormatError,
+    KVCache,
     PreparedQuery,
     Quantizer,
     __version__,
@@ -16,6 +17,7 @@ from rotaq._core import (
 
 __all__ = [
     "FormatError",
+    "KVCache",
     "PreparedQuery",
     "Quantizer",
     "__version__",

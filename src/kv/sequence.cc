@@ -1,0 +1,127 @@
+#include "kv/sequence.h"
+
+#include <algorithm>
+#include <array>
+
+#include "kv/seal.h"
+#include "simd/floats.h"
+
+namespace rotaq::detail {
+namespace {
+
+// The weight of a new token in the queries' energy, which so remembers about 512.
+constexpr float kEnergyRate = 1.0F / 512;
+
+using Vector = std::array<float, kMaxHeadDim>;
+
+}  // namespace
+
+size_t Sequence::bytes() const {
+  size_t total = sizeof(PageFormat) + format_->keys.bytes() + format_->values.bytes() +
+                 slots_.capacity() * sizeof(Slot) + query_energy_.size() * sizeof(float);
+  const Balance* counted = nullptr;
+  for (const Slot& slot : slots_) {
+    total += sizeof(Page) + slot.page->bytes.size() + kCacheLine;
+    const Balance* balance = slot.page->balance.get();
+    if (balance == nullptr || balance == counted) continue;
+    total += sizeof(Balance) + balance->factors.size() * sizeof(Bfloat);
+    counted = balance;
+  }
+  return total;
+}
+
+size_t Sequence::first_recent() const {
+  const auto settled = [&](const Slot& slot) {
+    return slot.page->coded || slot.first < format_->options.exact_first;
+  };
+  return std::ranges::partition_point(slots_, settled) - slots_.begin();
+}
+
+Slot& Sequence::writable_slot() {
+  if (slots_.empty() || slots_.back().page->coded ||
+      slots_.back().count == slots_.back().page->capacity) {
+    return slots_.emplace_back(Slot{format_->new_exact_page(size()), size(), 0});
+  }
+  Slot& slot = slots_.back();
+  // Counting through a copy orders our writes after the reads of a thread that has let the page go.
+  if (std::shared_ptr<Page>(slot.page).use_count() > 2) {
+    slot.page = std::make_shared<Page>(*slot.page);
+  }
+  return slot;
+}
+
+void Sequence::stage(const Input& keys, const Input& values) {
+  Vector key;    // NOLINT(*-member-init): written before it is read.
+  Vector value;  // NOLINT(*-member-init)
+  for (size_t done = 0; done < keys.tokens();) {
+    Slot& slot = writable_slot();
+    const size_t count = std::min(keys.tokens() - done, slot.page->capacity - slot.count);
+    for (size_t head = 0; head < format_->heads; ++head) {
+      for (size_t t = 0; t < count; ++t) {
+        keys.read(head, done + t, key.data());
+        values.read(head, done + t, value.data());
+        format_->write(key.data(), value.data(), *slot.page, head, slot.count + t);
+      }
+    }
+    slot.count += count;
+    done += count;
+  }
+}
+
+void Sequence::observe(const Input& queries) {
+  if (!format_->options.balance || queries.tokens() == 0) return;
+  const size_t dim = format_->keys.dim();
+  const size_t group = queries.array.heads / format_->heads;
+  const float rate = kEnergyRate / static_cast<float>(group);
+  std::vector<float> updated = query_energy_;
+  updated.resize(format_->heads * dim);
+  Vector squares;  // NOLINT(*-member-init): written before it is read.
+  for (size_t token = 0; token < queries.tokens(); ++token) {
+    for (size_t head = 0; head < queries.array.heads; ++head) {
+      float* energy = &updated[head / group * dim];
+      queries.read(head, token, squares.data());
+      multiply(squares.data(), squares.data(), dim, squares.data());
+      combine(1 - rate, energy, rate, squares.data(), dim, energy);
+    }
+  }
+  query_energy_ = std::move(updated);
+}
+
+bool Sequence::may_seal_after(size_t tokens) const {
+  const size_t index = first_recent();
+  const size_t first = index < slots_.size() ? slots_[index].first : size();
+  return size() + tokens >= first + kPageTokens + format_->options.exact_recent;
+}
+
+void Sequence::settle(const std::optional<Input>& queries) {
+  size_t observed = queries ? size() - queries->tokens() : size();
+  const auto observe_up_to = [&](size_t position) {
+    if (!queries || position <= observed) return;
+    observe(queries->slice(observed + queries->tokens() - size(), position - observed));
+    observed = position;
+  };
+  for (size_t index = first_recent(); may_seal_after(0); ++index) {
+    Slot& slot = slots_[index];
+    observe_up_to(slot.end() + format_->options.exact_recent);
+    slot.page =
+        seal(*format_, slot, index > 0 ? slots_[index - 1].page->balance : nullptr, query_energy_);
+  }
+  observe_up_to(size());
+}
+
+void Sequence::crop(size_t tokens) noexcept {
+  while (!slots_.empty() && slots_.back().first >= tokens) slots_.pop_back();
+  if (!slots_.empty()) slots_.back().count = tokens - slots_.back().first;
+}
+
+void Sequence::forget(size_t position) noexcept {
+  const auto kept = std::ranges::partition_point(
+      slots_, [&](const Slot& slot) { return slot.end() <= position; });
+  if (kept == slots_.begin()) return;
+  start_ = std::prev(kept)->end();
+  slots_.erase(slots_.begin(), kept);
+}
+
+void Sequence::reset() noexcept { *this = Sequence(format_); }
+
+}  // namespace rotaq::detail

@@ -1,0 +1,252 @@
+#include "kv/span.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "kv/digits.h"
+#include "kv/softmax.h"
+#include "kv/unpack.h"
+#include "simd/floats.h"
+#include "simd/word_matrix.h"
+
+namespace rotaq::detail {
+namespace {
+
+static_assert(kWordColumns == kPageTokens);
+
+// A page's peak is its largest weight times value scale; these are shares of the span's sum of
+// peaks. Above the first, rounding the weights to one byte would show in the result. Below the
+// second, a whole span of such pages adds under 0.05% to it, and their values are not read.
+constexpr float kFineShare = 1.0F / 8;
+constexpr float kNegligibleShare = 0x1p-22F;
+
+// What a level's second byte is worth.
+constexpr float kSecondByte = 1.0F / 256;
+
+struct Scratch {
+  Buffer<float> logits;
+  Buffer<float> weights;
+  Buffer<float> vector;
+  Buffer<uint8_t> panels;
+  std::array<Digits, 2> queries;  // For each Part.
+  Digits digits;
+};
+
+Scratch& scratch() {
+  thread_local Scratch instance;
+  return instance;
+}
+
+class SpanAttention {
+ public:
+  SpanAttention(const PageFormat& format, const Tile& tile, const Span& span, Softmax& softmax)
+      : format_(format),
+        tile_(tile),
+        span_(span),
+        softmax_(softmax),
+        work_(scratch()),
+        // The extra line keeps the rows out of each other's cache sets.
+        logits_{nullptr, span.pages.size() * kPageTokens + kCacheLine / sizeof(float)} {
+    logits_.data = at_least(work_.logits, tile.rows * logits_.stride);
+  }
+
+  void run_exact() {
+    const size_t dim = format_.keys.dim();
+    for (size_t p = 0; p < span_.pages.size(); ++p) {
+      const auto head = format_.exact_head(*span_.pages[p], tile_.head);
+      start_logits(tile_.queries, tile_.rows, nullptr, dim, logits(p));
+      multiply_words(tile_.queries, tile_.rows, head.keys, dim, logits(p));
+      weigh(logits(p), tile_.rows, padded_scales(p, head.key_scales).data());
+      finish_logits(logits(p), tile_.rows, tile_.softcap, span_.visible[p]);
+    }
+    exponentiate_rows();
+    const Strided<float> sums = softmax_.sums().columns_from(format_.values.columns());
+    for (size_t p = 0; p < span_.pages.size(); ++p) {
+      const auto head = format_.exact_head(*span_.pages[p], tile_.head);
+      const size_t tokens =
+          std::bit_width(*std::max_element(span_.visible[p], span_.visible[p] + tile_.rows));
+      weigh(logits(p), tile_.rows, padded_scales(p, head.value_scales).data());
+      for (size_t column = 0; column < format_.values.dim(); column += kWordColumns) {
+        multiply_words(logits(p), tile_.rows, head.values.columns_from(column), tokens,
+                       sums.columns_from(column));
+      }
+    }
+  }
+
+  void run_coded() {
+    prepare_queries();
+    for (size_t p = 0; p < span_.pages.size(); ++p) score_page(p);
+    exponentiate_rows();
+    for (size_t part = 0; part < format_.values.parts().size(); ++part) add_values(part);
+  }
+
+ private:
+  [[nodiscard]] Strided<float> logits(size_t page) const {
+    return logits_.columns_from(page * kPageTokens);
+  }
+  // The last page stands in for those after it.
+  [[nodiscard]] const uint8_t* head_of(size_t page) const {
+    return span_.pages[std::min(page, span_.pages.size() - 1)]->head(tile_.head);
+  }
+
+  [[nodiscard]] std::array<float, kPageTokens> padded_scales(size_t page,
+                                                             const float* scales) const {
+    std::array<float, kPageTokens> padded{};
+    std::copy_n(scales, span_.pages[page]->capacity, padded.begin());
+    return padded;
+  }
+
+  void exponentiate_rows() {
+    for (size_t r = 0; r < tile_.rows; ++r) {
+      float peak = softmax_.peaks[r];
+      const float total = exponentiate(logits_[r], span_.pages.size() * kPageTokens, peak);
+      softmax_.rescale(r, peak);
+      softmax_.totals[r] += total;
+    }
+  }
+
+  void prepare_queries() {
+    const PageCodec& codec = format_.keys;
+    const size_t dim = codec.dim();
+    float* columns = at_least(work_.vector, codec.columns() + 2 * dim);
+    float* balanced = columns + codec.columns();
+    float* inverses = balanced + dim;
+    const Balance* balance = span_.pages.front()->balance.get();
+    for (size_t i = 0; i < dim; ++i) {
+      inverses[i] = balance != nullptr ? 1 / balance->factors[tile_.head * dim + i].value() : 1;
+    }
+    for (size_t r = 0; r < tile_.rows; ++r) {
+      multiply(tile_.queries[r], inverses, dim, balanced);
+      codec.to_columns(balanced, columns);
+      for (size_t index = 0; index < codec.parts().size(); ++index) {
+        const Part& part = codec.parts()[index];
+        if (r == 0) work_.queries[index].reset(tile_.rows, part.columns);
+        work_.queries[index].add(r, columns + part.first,
+                                 max_magnitude(columns + part.first, part.columns),
+                                 part.fine ? Rounding::fine : Rounding::nearest);
+      }
+    }
+  }
+
+  // Unpacks one part of the keys or values that start `offset` into a page's head.
+  template <class Unpack>
+  PanelTarget unpack(const PageCodec& codec, const Part& part, size_t page, size_t offset,
+                     const Unpack& unpack_run) {
+    const size_t bytes = round_up(part.columns, kPanelRows) * kPageTokens;
+    PanelTarget target{at_least(work_.panels, 2 * bytes), bytes, 0};
+    for (const Run& run : part.runs) {
+      const size_t at = offset + codec.planes_at(run.offset);
+      unpack_run(run, head_of(page) + at, head_of(page + 2) + at, target);
+      target.column += round_up(run.count, kWordBits);
+    }
+    return target;
+  }
+
+  void score_page(size_t p) {
+    const PageCodec& codec = format_.keys;
+    prefetch(head_of(p + 2), codec.planes_at());
+    prefetch(head_of(p + 2) + format_.mean_at(), format_.coded_head_bytes() - format_.mean_at());
+    prefetch(head_of(p) + format_.values_at(), format_.values.planes_at());
+    start_logits(tile_.queries, tile_.rows, format_.mean(*span_.pages[p], tile_.head), codec.dim(),
+                 logits(p));
+    for (size_t index = 0; index < codec.parts().size(); ++index) {
+      const Part& part = codec.parts()[index];
+      const PanelTarget levels = unpack(codec, part, p, 0, unpack_keys);
+      const Bfloat* scales = PageCodec::scales(head_of(p), index);
+      Digits& queries = work_.queries[index];
+      queries.add_products(levels.panels, 1, scales, logits(p));
+      if (!part.fine) continue;
+      queries.add_products(levels.panels + levels.fine_offset, kSecondByte, scales, logits(p));
+    }
+    finish_logits(logits(p), tile_.rows, tile_.softcap, span_.visible[p]);
+  }
+
+  void add_values(size_t index) {
+    const Part& part = format_.values.parts()[index];
+    const size_t pages = span_.pages.size();
+    // The last part's weights may overwrite the probabilities.
+    Strided<float> weights = logits_;
+    if (index + 1 < format_.values.parts().size()) {
+      weights.data = at_least(work_.weights, tile_.rows * weights.stride);
+    }
+    const Strided<float> peaks{at_least(work_.vector, pages * tile_.rows), tile_.rows};
+    std::array<float, kTileRows> all_peaks{};
+    for (size_t p = 0; p < pages; ++p) {
+      weigh(logits(p), tile_.rows, PageCodec::scales(head_of(p) + format_.values_at(), index),
+            weights.columns_from(p * kPageTokens), peaks[p]);
+      for (size_t r = 0; r < tile_.rows; ++r) all_peaks[r] += peaks[p][r];
+    }
+
+    Digits& digits = work_.digits;
+    for (size_t p = 0; p < pages; ++p) {
+      digits.reset(tile_.rows, kPageTokens);
+      for (size_t r = 0; r < tile_.rows; ++r) {
+        const float peak = peaks[p][r];
+        if (peak <= kNegligibleShare * all_peaks[r]) continue;
+        const bool fine = part.fine || peak > kFineShare * all_peaks[r];
+        digits.add(r, weights[r] + p * kPageTokens, peak,
+                   fine ? Rounding::fine : Rounding::dithered);
+      }
+      if (digits.empty()) continue;
+      const PanelTarget levels =
+          unpack(format_.values, part, p, format_.values_at(), unpack_values);
+      for (size_t column = 0; column < part.columns; column += kPanelRows) {
+        const uint8_t* panel = levels.panels + column * kPageTokens;
+        const Strided<float> sums = softmax_.sums().columns_from(part.first + column);
+        digits.add_products(panel, 1, nullptr, sums);
+        if (part.fine) digits.add_products(panel + levels.fine_offset, kSecondByte, nullptr, sums);
+      }
+    }
+  }
+
+  const PageFormat& format_;
+  const Tile& tile_;
+  const Span& span_;
+  Softmax& softmax_;
+  Scratch& work_;
+  Strided<float> logits_;  // By row, then page and token.
+};
+
+}  // namespace
+
+void Softmax::reset(const PageFormat& format, size_t rows) {
+  width = format.values.columns() + round_up(format.values.dim(), kWordColumns);
+  peaks.assign(rows, kHidden);
+  totals.assign(rows, 0);
+  values.assign(rows * width, 0);
+}
+
+void Softmax::rescale(size_t row, float peak) {
+  if (peak == peaks[row]) return;
+  const float gain = std::exp(peaks[row] - peak);
+  peaks[row] = peak;
+  totals[row] *= gain;
+  scale(gain, sums()[row], width, sums()[row]);
+}
+
+void Softmax::merge(const Softmax& other) {
+  for (size_t row = 0; row < peaks.size(); ++row) {
+    if (other.peaks[row] == kHidden) continue;
+    rescale(row, std::max(peaks[row], other.peaks[row]));
+    const float gain = std::exp(other.peaks[row] - peaks[row]);
+    totals[row] += gain * other.totals[row];
+    combine(1, sums()[row], gain, &other.values[row * width], width, sums()[row]);
+  }
+}
+
+void Softmax::finish(const PageFormat& format, size_t row, float sink, float* out) {
+  const float total = peaks[row] == kHidden ? 0 : totals[row] + std::exp(sink - peaks[row]);
+  const float gain = total > 0 ? 1 / total : 0;
+  format.values.from_columns(sums()[row], out);
+  combine(gain, out, gain, sums()[row] + format.values.columns(), format.values.dim(), out);
+}
+
+void attend_span(const PageFormat& format, const Tile& tile, const Span& span, Softmax& softmax) {
+  SpanAttention attention(format, tile, span, softmax);
+  if (span.pages.front()->coded) return attention.run_coded();
+  attention.run_exact();
+}
+
+}  // namespace rotaq::detail

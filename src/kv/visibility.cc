@@ -1,0 +1,81 @@
+#include "kv/visibility.h"
+
+#include <algorithm>
+
+#include "base/bytes.h"
+
+namespace rotaq::detail {
+namespace {
+
+// Bit i says whether byte i is not zero, for up to 64 bytes.
+uint64_t nonzero_bits(const uint8_t* bytes, size_t count) {
+  constexpr uint64_t kLowBits = 0x7F7F7F7F7F7F7F7F;
+  uint64_t bits = 0;
+  size_t i = 0;
+  for (; i + 8 <= count; i += 8) {
+    const auto eight = load_unaligned<uint64_t>(bytes + i);
+    const uint64_t tops = (((eight & kLowBits) + kLowBits) | eight) & ~kLowBits;
+    bits |= (tops * 0x0002040810204081 >> 56) << i;  // The product gathers them in the top byte.
+  }
+  for (; i < count; ++i) bits |= static_cast<uint64_t>(bytes[i] != 0) << i;
+  return bits;
+}
+
+}  // namespace
+
+Visibility::Visibility(const Sequence& sequence, const Input& queries,
+                       const AttentionOptions& options)
+    : options_(options), size_(sequence.size()), queries_(queries.tokens()) {
+  const std::string_view operation = queries.operation;
+  require(queries_ <= size_ || !(options.causal || options.window), operation, ": ", queries_,
+          " queries stand for the last tokens, but the cache has only ", size_,
+          "; append their keys and values first");
+  require(options.window.value_or(1) > 0, operation, ": window must be positive");
+  if (const auto& mask = options.mask) {
+    require(size_of(mask->type) == 1 && (mask->data != nullptr || mask->dim == 0), operation,
+            ": the mask must be bytes");
+    require((mask->count == 1 || mask->count == queries_) && mask->dim <= size_, operation,
+            ": the mask must have 1 or ", queries_, " rows of at most ", size_, " tokens, got ",
+            mask->count, " of ", mask->dim);
+  }
+  require(begin(0) >= sequence.start(), operation, ": a query sees token ", begin(0),
+          ", but those before ", sequence.start(), " are forgotten; pass the window");
+  const std::span<const Slot> all = sequence.slots();
+  const auto unseen = [&](const Slot& slot) { return slot.end() <= begin(0); };
+  slots_ = {std::ranges::partition_point(all, unseen), all.end()};
+}
+
+size_t Visibility::begin(size_t query) const {
+  const size_t after = size_ - queries_ + query + 1;
+  return std::max(options_.window ? after - std::min(after, *options_.window) : 0,
+                  options_.mask ? size_ - options_.mask->dim : 0);
+}
+
+size_t Visibility::end(size_t query) const {
+  return options_.causal ? size_ - queries_ + query + 1 : size_;
+}
+
+uint64_t Visibility::of_query(const Slot& slot, size_t query) const {
+  const size_t from = std::max(slot.first, begin(query));
+  const size_t to = std::min(slot.end(), end(query));
+  if (from >= to) return 0;
+  uint64_t bits = ~uint64_t{0} >> (kPageTokens - (to - from));
+  if (const auto& mask = options_.mask) {
+    const auto* row = static_cast<const uint8_t*>(mask->row(mask->count == 1 ? 0 : query));
+    bits = nonzero_bits(row + (from - (size_ - mask->dim)), to - from);
+  }
+  return bits << (from - slot.first);
+}
+
+bool Visibility::of_rows(const Slot& slot, size_t first, size_t rows, size_t group,
+                         uint64_t* bits) const {
+  uint64_t any = 0;
+  for (size_t r = 0, query = first / group; r < rows; ++query) {
+    const uint64_t seen = of_query(slot, query);
+    for (; r < std::min(rows, (query + 1) * group - first); ++r) bits[r] = seen;
+    any |= seen;
+  }
+  return any != 0;
+}
+
+}  // namespace rotaq::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "kv/input.h"
+#include "kv/sequence.h"
+
+namespace rotaq::detail {
+
+// Which tokens each query of one call sees; see AttentionOptions.
+class Visibility {
+ public:
+  // Throws if the options do not fit the cache, or let a query see a forgotten token.
+  Visibility(const Sequence& sequence, const Input& queries, const AttentionOptions& options);
+
+  // No query sees a token before these slots.
+  [[nodiscard]] std::span<const Slot> slots() const { return slots_; }
+
+  // Bit t of bits[r] says whether query (first + r) / group sees the slot's token t. Returns
+  // whether any bit is set.
+  bool of_rows(const Slot& slot, size_t first, size_t rows, size_t group, uint64_t* bits) const;
+
+ private:
+  // The query sees positions from `begin` and before `end`, if the mask agrees.
+  [[nodiscard]] size_t begin(size_t query) const;
+  [[nodiscard]] size_t end(size_t query) const;
+  [[nodiscard]] uint64_t of_query(const Slot& slot, size_t query) const;
+
+  const AttentionOptions& options_;
+  size_t size_;
+  size_t queries_;
+  std::span<const Slot> slots_;
+};
+
+}  // namespace rotaq::detail
