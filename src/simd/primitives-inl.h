@@ -252,7 +252,12 @@ ROTAQ_INLINE I32 dot_bytes(I32 sum, U8 bytes, I8 weights) {
   return hn::Add(sum, I32{_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))});
 #elif HWY_TARGET == HWY_NEON
   const U8 centred = hn::Xor(bytes, hn::Set(kU8, 128));
-  asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+#ifndef __ARM_FEATURE_DOTPROD
+#define ROTAQ_ALLOW_SDOT ".arch armv8.2-a+crypto+dotprod\n\t"
+#else  // The assembler has this architecture or a later one already.
+#define ROTAQ_ALLOW_SDOT
+#endif
+  asm(ROTAQ_ALLOW_SDOT "sdot %0.4s, %1.16b, %2.16b"
       : "+w"(sum.raw)
       : "w"(centred.raw), "w"(weights.raw));
   return sum;
