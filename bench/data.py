@@ -2,6 +2,7 @@
 
 import inspect
 import lzma
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from rotaq.imports import require
 from rotaq.report import progress
 
 _EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+_TOKENS_A_BATCH = 1024
 _GENERATED_QUERIES = 1000
 
 
@@ -79,21 +81,21 @@ def _embed(passages: Sequence[str]) -> Floats:
     """The mean of each passage's first 256 token vectors, in bfloat16 arithmetic."""
     torch, transformers = require("torch", "transformers"), require("transformers", "transformers")
     tokenizer = transformers.AutoTokenizer.from_pretrained(_EMBEDDER)
-    model = transformers.AutoModel.from_pretrained(_EMBEDDER).eval()
+    model = transformers.AutoModel.from_pretrained(_EMBEDDER, dtype=torch.bfloat16).eval()
+    # Passages of one length share a batch, so nothing is padded or masked.
+    by_length = defaultdict(list)
+    for start in range(0, len(passages), 1000):
+        texts = passages[start : start + 1000]
+        for at, tokens in enumerate(tokenizer(texts, truncation=True, max_length=256).input_ids):
+            by_length[len(tokens)].append((start + at, np.array(tokens)))
     vectors = np.empty((len(passages), model.config.hidden_size), np.float32)
-    by_length = np.argsort([len(passage) for passage in passages])  # for the least padding
-    with (
-        torch.inference_mode(),
-        torch.autocast("cpu", torch.bfloat16),
-        progress("Embedding") as advance,
-    ):
-        for start in range(0, len(passages), 32):
-            chosen = by_length[start : start + 32]
-            texts = [passages[at] for at in chosen]
-            tokens = tokenizer(
-                texts, padding=True, truncation=True, max_length=256, return_tensors="pt"
-            )
-            states = model(**tokens).last_hidden_state.float()
-            vectors[chosen] = (states * tokens["attention_mask"][..., None]).sum(1).numpy()
-            advance(start / len(passages))
+    done = 0
+    with torch.inference_mode(), progress("Embedding") as advance:
+        for length, group in sorted(by_length.items()):
+            step = _TOKENS_A_BATCH // length
+            for start in range(0, len(group), step):
+                rows, tokens = zip(*group[start : start + step], strict=True)
+                states = model(torch.from_numpy(np.stack(tokens))).last_hidden_state
+                vectors[list(rows)] = states.float().mean(1).numpy()
+                advance((done := done + len(rows)) / len(passages))
     return unit(vectors)
