@@ -23,14 +23,21 @@ struct Isa {
 
 // In the order of ROTAQ_VERSIONS.
 constexpr Isa kIsas[] = {
-#if HWY_ARCH_X86_64
+#if HWY_ARCH_X86_64 && (HWY_TARGETS & HWY_AVX3_DL)
     {"avx512_vnni", HWY_AVX3_DL},
+#endif
+#if HWY_ARCH_X86_64 && (HWY_TARGETS & HWY_AVX3)
     {"avx512", HWY_AVX3},
+#endif
+#if HWY_ARCH_X86_64 && (HWY_TARGETS & HWY_AVX2)
     {"avx2", HWY_AVX2},
-#elif HWY_ARCH_ARM_A64
+#endif
+#if HWY_ARCH_ARM_A64 && (HWY_TARGETS & HWY_NEON)
     {"neon", HWY_NEON},
 #endif
+#if HWY_TARGETS & HWY_EMU128
     {"portable", HWY_EMU128},
+#endif
 };
 
 bool runs_here(const Isa& isa) {

@@ -28,7 +28,9 @@
 #include <hwy/detect_targets.h>
 
 // The versions of a kernel, best first.
-#if HWY_ARCH_X86_64
+#ifdef HWY_COMPILE_ONLY_STATIC  // For checks: only the instruction set of the compiler's flags.
+#define ROTAQ_VERSIONS(kernel) &HWY_STATIC_DISPATCH(kernel)
+#elif HWY_ARCH_X86_64
 #define ROTAQ_VERSIONS(kernel) \
   &N_AVX3_DL::kernel, &N_AVX3::kernel, &N_AVX2::kernel, &N_EMU128::kernel
 #elif HWY_ARCH_ARM_A64
