@@ -43,7 +43,7 @@ class Pool {
     try {
       for (; helpers_ < wanted; ++helpers_) std::thread([this] { serve(); }).detach();
     } catch (const std::system_error&) {
-      // The system gives no more threads; the ones we have do the work.
+      return;  // The system gives no more threads; the ones we have do the work.
     }
   }
 
