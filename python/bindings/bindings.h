@@ -11,6 +11,7 @@ namespace nb = nanobind;
 // One for each public header.
 void bind_kv_cache(nb::module_& module);
 void bind_quantizer(nb::module_& module);
+void bind_index(nb::module_& module);
 
 // Raises KeyboardInterrupt, or whatever a signal's handler raises. Call it without the GIL.
 void check_signals();

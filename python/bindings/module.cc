@@ -54,5 +54,6 @@ NB_MODULE(_core, module) {
              "The instruction sets that this processor can run, best first.");
 
   bind_quantizer(module);
+  bind_index(module);
   bind_kv_cache(module);
 }

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from rotaq._core import (
     FormatError,
+    Index,
     KVCache,
     PreparedQuery,
     Quantizer,
@@ -17,6 +18,7 @@ from rotaq._core import (
 
 __all__ = [
     "FormatError",
+    "Index",
     "KVCache",
     "PreparedQuery",
     "Quantizer",

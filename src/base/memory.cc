@@ -5,6 +5,10 @@
 #include <algorithm>
 #include <cstring>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 namespace rotaq::detail {
 namespace {
 
@@ -12,6 +16,12 @@ namespace {
 constexpr size_t kMinMappedBytes = size_t{64} << 10;
 
 }  // namespace
+
+void release_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 Pages::Pages(size_t bytes) : size_(bytes) {
   if (bytes < kMinMappedBytes) {

@@ -57,6 +57,9 @@ T* at_least(Buffer<T>& buffer, size_t count) {
   return buffer.data();
 }
 
+// Gives the heap's free pages back to the system. It is for the end of a job with much scratch.
+void release_free_memory();
+
 // Zeroed memory that starts on a cache line. A large allocation becomes resident only as it is
 // written, and goes back to the system when it is freed.
 class Pages {

@@ -1,6 +1,7 @@
 #include "codec/scan.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "simd/floats.h"
 #include "simd/isa.h"
@@ -206,6 +207,10 @@ void RunQuery::assign(const Run& run, const float* values) {
   (values, run.count, zero ? 0 : kLargest / largest, high, high + padded);
   sums_[0] = sum_bytes(high, padded);
   sums_[1] = sum_bytes(high + padded, padded);
+}
+
+double RunQuery::length(size_t digit) const {
+  return std::sqrt(sum_squares(this->digit(digit).values, digits_.size() / 2));
 }
 
 void add_dots(const Run& run, const RunQuery& query, const CodeRefs& codes, float* dots) {

@@ -22,6 +22,7 @@ class RunQuery {
   [[nodiscard]] ByteWeights digit(size_t index) const {
     return {digits_.data() + index * (digits_.size() / 2), sums_[index]};
   }
+  [[nodiscard]] double length(size_t digit) const;  // Euclidean, without the gain.
   [[nodiscard]] float gain() const { return gain_; }
 
  private:

@@ -62,6 +62,15 @@ int32_t sum_bytes(const int8_t* values, size_t count) {
   return sum;
 }
 
+int32_t sum_squares(const int8_t* values, size_t count) {
+  I32 sums = hn::Zero(kI32);
+  for (size_t i = 0; i < count; i += kVectorBytes) {
+    const I8 sizes = hn::Abs(hn::LoadU(kI8, values + i));
+    sums = dot_bytes(sums, hn::Add(hn::BitCast(kU8, sizes), hn::Set(kU8, kByteOffset)), sizes);
+  }
+  return hn::GetLane(hn::SumOfLanes(kI32, sums));
+}
+
 }  // namespace rotaq::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -70,6 +79,10 @@ namespace rotaq::detail {
 
 int32_t sum_bytes(const int8_t* values, size_t count) {
   return ROTAQ_DISPATCH(sum_bytes)(values, count);
+}
+
+int32_t sum_squares(const int8_t* values, size_t count) {
+  return ROTAQ_DISPATCH(sum_squares)(values, count);
 }
 
 void multiply_panel(const uint8_t* panel, size_t depth, const ByteWeights* weights, size_t count,

@@ -25,6 +25,8 @@ struct ByteWeights {
 };
 
 int32_t sum_bytes(const int8_t* values, size_t count);
+// No |value| may pass kMaxWeight, and `count` is a multiple of 64.
+int32_t sum_squares(const int8_t* values, size_t count);
 
 // out[w * 64 + r] = the sum over i < depth of (byte i of row r - 128) * weights[w].values[i].
 // `depth` is a multiple of 4; `panel` and `out` start on a cache line.

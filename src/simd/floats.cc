@@ -112,6 +112,16 @@ float max_magnitude(const float* values, size_t count) {
   return hn::GetLane(hn::MaxOfLanes(kF32, largest));
 }
 
+size_t count_at_least(const float* values, size_t count, float bar) {
+  size_t found = 0;
+  size_t i = 0;
+  for (; i + kFloats <= count; i += kFloats) {
+    found += hn::CountTrue(kF32, hn::Ge(hn::LoadU(kF32, values + i), hn::Set(kF32, bar)));
+  }
+  for (; i < count; ++i) found += values[i] >= bar ? 1 : 0;
+  return found;
+}
+
 void multiply(const float* a, const float* b, size_t count, float* out) {
   transform(
       count, out, [](F32 x, F32 y) ROTAQ_INLINE_LAMBDA { return hn::Mul(x, y); }, a, b);
@@ -192,6 +202,10 @@ double norm(const float* values, size_t count) {
 
 float max_magnitude(const float* values, size_t count) {
   return ROTAQ_DISPATCH(max_magnitude)(values, count);
+}
+
+size_t count_at_least(const float* values, size_t count, float bar) {
+  return ROTAQ_DISPATCH(count_at_least)(values, count, bar);
 }
 
 void scale(float gain, const float* in, size_t count, float* out) {

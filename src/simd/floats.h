@@ -17,6 +17,7 @@ float squared_distance(const float* a, float gain, const int16_t* b, size_t coun
 // The Euclidean length, free of underflow and overflow. Not finite only if a value is not.
 double norm(const float* values, size_t count);
 float max_magnitude(const float* values, size_t count);
+size_t count_at_least(const float* values, size_t count, float bar);
 
 // In these, `out` may be one of the inputs.
 // out = gain * in.

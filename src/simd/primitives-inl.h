@@ -176,6 +176,19 @@ ROTAQ_INLINE I16 add_where(WordMask mask, I16 v, I16 step) {
 #endif
 }
 
+// table[index] in each byte, for indices below 16 and a table in each block.
+ROTAQ_INLINE U8 look_up_nibbles(U8 table, U8 index) { return hn::TableLookupBytes(table, index); }
+
+// Keeps the compiler from regrouping a long sum around `v`, which would need more registers than
+// there are.
+template <class V>
+HWY_INLINE V in_register(V v) {
+#if ROTAQ_AVX512 || HWY_TARGET == HWY_AVX2
+  asm("" : "+v"(v.raw));
+#endif
+  return v;
+}
+
 // table[index % 2^kBits] in each byte. `table` is aligned, and repeats up to 64 entries or more.
 template <int kBits>
 ROTAQ_INLINE U8 lookup_bytes(const uint8_t* table, U8 index) {
@@ -232,6 +245,38 @@ ROTAQ_INLINE I16 lookup_words(const int16_t* table, I16 index) {
                           lookup_words<kBits - 1>(table + kHalf, index),
                           lookup_words<kBits - 1>(table, index));
   }
+}
+
+// table[index] in each lane. `table` is aligned, and has `count` entries rounded up to 32.
+HWY_INLINE F32 lookup_floats(const float* table, [[maybe_unused]] size_t count, I32 index) {
+#if ROTAQ_AVX512
+  // A gather takes as long as permuting some 300 entries.
+  if (count <= 320) {
+    const __m512i page = _mm512_srli_epi32(index.raw, 5);
+    __m512 found =
+        _mm512_permutex2var_ps(_mm512_load_ps(table), index.raw, _mm512_load_ps(table + 16));
+    for (size_t at = 32; at < count; at += 32) {
+      const __mmask16 here =
+          _mm512_cmpeq_epi32_mask(page, _mm512_set1_epi32(static_cast<int>(at / 32)));
+      found = _mm512_mask_mov_ps(found, here,
+                                 _mm512_permutex2var_ps(_mm512_load_ps(table + at), index.raw,
+                                                        _mm512_load_ps(table + at + 16)));
+    }
+    return {found};
+  }
+#endif
+  return hn::GatherIndex(kF32, table, index);
+}
+
+// Lane i of the mask in bit i.
+HWY_INLINE uint64_t mask_bits(hn::Mask<hn::ScalableTag<float>> mask) {
+#if ROTAQ_AVX512
+  return mask.raw;
+#else
+  uint8_t bits[8] = {};
+  hn::StoreMaskBits(kF32, mask, bits);
+  return bits[0];
+#endif
 }
 
 // dot_bytes multiplies by byte - kByteOffset, since NEON's instruction wants both sides signed.

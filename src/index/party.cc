@@ -1,0 +1,162 @@
+#include "index/party.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "base/parallel.h"
+
+namespace rotaq::detail {
+namespace {
+
+// A row at the very edge of the best k is lost with the probability of this many standard
+// deviations, 0.3%, and better rows far less often.
+float deviations_for(double effort) {
+  constexpr double kDeviations = 2.75;
+  return static_cast<float>(std::clamp(kDeviations + 0.4 * std::log(effort), 0.5, 8.0));
+}
+
+// Fewer rows than this are quicker to score than to choose among.
+constexpr size_t kMinProbedRows = 4096;
+
+}  // namespace
+
+Party::Party(const Quest& quest, size_t lanes)
+    : quest_(quest),
+      cells_(quest.snapshot),
+      probing_(cells_.size() > 0 && !quest.options.exhaustive &&
+               quest.filter.count() > kMinProbedRows) {
+  lanes_.reserve(lanes);
+  while (lanes_.size() < lanes) lanes_.push_back({{quest.snapshot, quest.filter}, {}, {}});
+}
+
+void Party::prepare(Intake& queries, size_t first) {
+  const Snapshot& snapshot = quest_.snapshot;
+  targets_.resize(count_);
+  thresholds_.resize(count_);
+  for (size_t done = 0; done < count_; done += kEncodeRows) {
+    const size_t count = std::min(kEncodeRows, count_ - done);
+    const Strided<float> rotated = queries.rotate(first + done, count);
+    for (size_t r = 0; r < count; ++r) {
+      Target& target = targets_[done + r];
+      target.assign(snapshot, rotated[r], queries.length(r), deviations_for(quest_.options.effort));
+      thresholds_[done + r] = quest_.threshold ? target.floor_for(*quest_.threshold)
+                                               : -std::numeric_limits<float>::infinity();
+    }
+  }
+  const size_t capacity = probing_ ? std::max(quest_.k, Probe::kMinHits) : quest_.k;
+  const size_t slices = quest_.options.exhaustive ? 0 : snapshot.layout().slice_count();
+  for (Lane& lane : lanes_) {
+    lane.hunts.resize(count_);
+    for (size_t q = 0; q < count_; ++q)
+      lane.hunts[q].reset(targets_[q], capacity, thresholds_[q], slices);
+  }
+  if (!probing_) return;
+  const Strided<float> promises{at_least(promises_, count_ * cells_.size()), cells_.size()};
+  cells_.rate(targets_, promises);
+  probes_.resize(count_);
+  for (size_t q = 0; q < count_; ++q)
+    probes_[q].reset({promises[q], cells_.size()}, quest_.options.effort);
+}
+
+void Party::run(Intake& queries, size_t first, size_t count) {
+  count_ = count;
+  prepare(queries, first);
+  // The likeliest cells come first, since they set a high threshold for all the rest.
+  if (probing_ && add_cells()) run_jobs();
+  add_segments(probing_ ? cells_.segments() : 0);
+  if (probing_) add_cells();
+  do {
+    run_jobs();
+  } while (probing_ && add_cells());
+}
+
+void Party::add_job(Range range, std::span<const uint32_t> members) {
+  // Short enough to share out evenly, and long enough that prefetching pays.
+  const size_t longest =
+      lanes_.size() == 1
+          ? size_t{1} << 18
+          : std::clamp<size_t>(std::bit_floor(quest_.filter.count() / (8 * lanes_.size()) + 1), 256,
+                               4096);
+  while (range.first < range.end) {
+    const auto end = static_cast<uint32_t>(std::min<size_t>(range.end, range.first + longest));
+    Job* last = jobs_.empty() ? nullptr : &jobs_.back();
+    if (last == nullptr || !std::ranges::equal(members, std::span(members_).subspan(
+                                                            last->first_member, last->members))) {
+      last = &jobs_.emplace_back(Job{ranges_.size(), 0, members_.size(), members.size(), 0});
+      members_.insert(members_.end(), members.begin(), members.end());
+    } else if (last->rows >= longest) {
+      last = &jobs_.emplace_back(Job{ranges_.size(), 0, last->first_member, last->members, 0});
+    }
+    ranges_.push_back({range.segment, range.first, end});
+    ++last->ranges;
+    last->rows += end - range.first;
+    range.first = end;
+  }
+}
+
+void Party::add_segments(size_t first) {
+  std::vector<uint32_t> everyone(count_);
+  std::iota(everyone.begin(), everyone.end(), 0);
+  for (auto s = static_cast<uint32_t>(first); s < quest_.snapshot.segments.size(); ++s) {
+    add_job({s, 0, static_cast<uint32_t>(quest_.snapshot.segments[s].rows)}, everyone);
+  }
+}
+
+bool Party::add_cells() {
+  std::vector<std::span<const uint32_t>> chosen(count_);
+  std::vector<uint32_t> starts(cells_.size() + 2);
+  for (size_t q = 0; q < count_; ++q) {
+    chosen[q] = probes_[q].next(cells_, lanes_.front().hunts[q].best());
+    for (const uint32_t cell : chosen[q]) ++starts[cell + 2];
+  }
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<uint32_t> visitors(starts.back());
+  for (uint32_t q = 0; q < count_; ++q) {
+    for (const uint32_t cell : chosen[q]) visitors[starts[cell + 1]++] = q;
+  }
+  for (uint32_t cell = 0; cell < cells_.size(); ++cell) {
+    if (starts[cell] == starts[cell + 1]) continue;
+    add_job(cells_.range(cell),
+            std::span(visitors).subspan(starts[cell], starts[cell + 1] - starts[cell]));
+  }
+  return !visitors.empty();
+}
+
+void Party::run_jobs() {
+  TaskQueue queue(jobs_.size());
+  parallel_for(std::min(lanes_.size(), jobs_.size()), [&](size_t number) {
+    Lane& lane = lanes_[number];
+    queue.drain([&](size_t index) {
+      const Job& job = jobs_[index];
+      lane.members.clear();
+      for (const uint32_t q : std::span(members_).subspan(job.first_member, job.members)) {
+        lane.members.push_back(&lane.hunts[q]);
+      }
+      lane.sweeper.sweep(std::span(ranges_).subspan(job.first_range, job.ranges), lane.members);
+    });
+    for (Hunt& hunt : lane.hunts) hunt.finish(lane.sweeper.scorer());
+  });
+  queue.rethrow_failure();
+  for (Lane& lane : std::span(lanes_).subspan(1)) {
+    for (size_t q = 0; q < count_; ++q) lanes_.front().hunts[q].best().absorb(lane.hunts[q].best());
+  }
+  jobs_.clear();
+  ranges_.clear();
+  members_.clear();
+}
+
+void Party::take(size_t q, std::vector<Hit>& hits) {
+  const std::vector<Hit>& best = lanes_.front().hunts[q].best().sorted();
+  const bool distances = quest_.snapshot.metric() == Metric::l2;
+  hits.reserve(std::min(quest_.k, best.size()));
+  for (const Hit& hit : std::span(best).first(std::min(quest_.k, best.size()))) {
+    const float score = targets_[q].outer_score(hit.score);
+    if (quest_.threshold && (distances ? score > *quest_.threshold : score < *quest_.threshold))
+      break;
+    hits.push_back({score, hit.place});
+  }
+}
+
+}  // namespace rotaq::detail
