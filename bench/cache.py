@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,10 +40,10 @@ def neighbours(settings: Settings, data: Dataset, k: int) -> Ids:
 
 
 def result(
-    settings: Settings, peer: Peer, data: Dataset, k: int, measure: Callable[[], Any]
+    settings: Settings, peer: Peer, data: Dataset, question: object, measure: Callable[[], Any]
 ) -> Any:
     """What `measure` returns, as JSON. It must not be a time."""
-    key = ("result", _identity(peer, data), _fingerprint(data.queries), k)
+    key = ("result", _identity(peer, data), _fingerprint(data.queries), question)
 
     def fill(made: Path) -> None:
         (made / "result.json").write_text(json.dumps(measure()))
@@ -51,21 +51,29 @@ def result(
     return json.loads((folder(settings, key, fill, settings.rebuild) / "result.json").read_text())
 
 
-def build(settings: Settings, peer: Peer, data: Dataset) -> float | None:
-    """Builds the peer and returns the seconds that took, or restores it and returns None."""
-    seconds = None
+class Built(NamedTuple):
+    processor_seconds: float
+    """Unlike the clock's, these hold when the entry was made beside other work."""
+    size: int
+
+
+def build(settings: Settings, peer: Peer, data: Dataset) -> Built:
+    """Builds the peer, or restores it."""
+    fresh = False
 
     def fill(made: Path) -> None:
-        nonlocal seconds
-        start = time.perf_counter()
+        nonlocal fresh
+        start = time.process_time()
         peer.build(data.rows, data.metric)
-        seconds = time.perf_counter() - start
+        built = Built(time.process_time() - start, peer.size())
         peer.save(made)
+        (made / "built.json").write_text(json.dumps(built))
+        fresh = True
 
-    path = folder(settings, ("built", _identity(peer, data)), fill, settings.rebuild)
-    if seconds is None:
+    path = folder(settings, ("peer", _identity(peer, data)), fill, settings.rebuild)
+    if not fresh:
         peer.load(path, data.rows, data.metric)
-    return seconds
+    return Built(*json.loads((path / "built.json").read_text()))
 
 
 def _identity(peer: Peer, data: Dataset) -> object:

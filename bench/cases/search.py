@@ -2,35 +2,25 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 
 from bench import cache, peers
 from bench.data import datasets
 from bench.settings import Settings
+from bench.speed import SPEED_COLUMNS, speeds
 from rotaq.evaluation import plots
-from rotaq.evaluation.contenders import Contender, RotaqIndex, one_by_one
+from rotaq.evaluation.contenders import Contender, RotaqIndex
 from rotaq.evaluation.dataset import Dataset, recall
-from rotaq.evaluation.timing import interleaved
 from rotaq.report import Table
 
 SETS = ("embedding-like", "wikipedia", "gaussian")
-_SINGLE_QUERIES = 100
-_COLUMNS = {
-    **{"bits": "g", "k": "d", "index": "", "recall": ".4f", "bytes a row": ",.1f"},
-    **{
-        "ms alone": ".4f",
-        "ms in a batch": ".4f",
-        "speed-up alone": ".2f",
-        "speed-up in a batch": ".2f",
-    },
-}
+_COLUMNS = {"bits": "g", "k": "d", "index": "", "recall": ".4f", "bytes a row": ",.1f"}
 
 
 def run(settings: Settings) -> Iterator[Table]:
     tables = {}
     for data in datasets(settings, SETS, rows=100_000, dim=1536):
-        tables[data.name] = table = Table(f"Searching {data}", _COLUMNS)
+        tables[data.name] = table = Table(f"Searching {data}", _COLUMNS | SPEED_COLUMNS)
         for bits in settings.bits or (2, 4):
             ours = RotaqIndex(bits)
             ours.build(data.rows, data.metric)
@@ -58,16 +48,8 @@ def _compare(
     truth = cache.neighbours(settings, data, k)
     # This also warms each index, so that no timing pays for work that is done once.
     recalls = {each: recall(each.search(data.queries, k), truth) for each in contenders}
-    few = data.queries[:_SINGLE_QUERIES]
-    alone = interleaved({c: partial(one_by_one, c, few, k) for c in contenders}, settings.rounds)
-    batch = interleaved(
-        {c: partial(c.search, data.queries, k) for c in contenders}, settings.rounds
-    )
-    ours = contenders[0]
-    for each in contenders:
-        times = 1e3 * alone[each] / len(few), 1e3 * batch[each] / len(data.queries)
-        ratios = alone[each] / alone[ours], batch[each] / batch[ours]
-        table.add(bits, k, each.name, recalls[each], each.size() / len(data.rows), *times, *ratios)
+    for each, cells in speeds(contenders, data.queries, k, settings.rounds).items():
+        table.add(bits, k, each.name, recalls[each], each.size() / len(data.rows), *cells)
 
 
 def _draw(tables: dict[str, Table], k: int, path: Path) -> None:

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 
 from bench.peers.base import Peer
-from bench.peers.faiss import Faiss
+from bench.peers.faiss import Faiss, RefinedFaiss
 from bench.peers.rabitqlib import Rabitqlib
 from bench.peers.scann import Scann
 from bench.peers.turbovec import Turbovec
@@ -37,16 +37,27 @@ def slow_scans(dim: int, bits: float) -> Iterator[Peer]:
 
 
 def partitioned(dim: int, bits: float, count: int) -> Iterator[Peer]:
-    if bits == int(bits):
-        yield Faiss("FAISS IVF RaBitQ FastScan", f"RR,IVF{count},RaBitQfs{bits:g}", 1, count)
-        yield Faiss("FAISS IVF EDEN", f"RR,IVF{count},EDEN{bits:g}", 1, count)
+    """With `count` partitions. rabitqlib finds them quickly, so it also gets four times as many."""
     if bits == int(bits) and dim >= 64:
-        yield Rabitqlib(int(bits), count)
+        yield Rabitqlib(int(bits), count, quick=True)
+        yield Rabitqlib(int(bits), 4 * count)
+    if bits == int(bits):
+        yield Faiss("FAISS IVF RaBitQ FastScan", _ivf_rabitq(bits, count), 1, count)
     if bits in (1, 2, 4):
+        yield Scann(int(bits), count)
         recipe = f"IVF{count},{_fast_pq(dim, bits)}r"  # "r" encodes residuals
         yield Faiss("FAISS IVF PQ FastScan", recipe, 4 // int(bits), count)
-        yield Scann(int(bits), count)
-        yield Scann(int(bits), count, reorder=True)
+    if bits == int(bits):
+        yield Faiss("FAISS IVF EDEN", f"RR,IVF{count},EDEN{bits:g}", 1, count)
+
+
+def reranking(dim: int, bits: float, count: int) -> Iterator[Peer]:
+    """Partitioned indexes that score their best candidates again, against the float rows."""
+    if dim >= 64:
+        yield Rabitqlib(32, 4 * count)
+    if bits == int(bits):
+        yield RefinedFaiss("FAISS IVF RaBitQ FastScan", _ivf_rabitq(bits, count), 1, count)
+    yield Scann(2, count, reorder=True)  # the width of its own guide
 
 
 def chosen(settings: Settings, peers: Iterable[Peer]) -> list[Peer]:
@@ -58,6 +69,10 @@ def chosen(settings: Settings, peers: Iterable[Peer]) -> list[Peer]:
 
 def versions(peers: Iterable[Peer]) -> str:
     return ", ".join(f"{name} {version(name)}" for name in sorted({p.library for p in peers}))
+
+
+def _ivf_rabitq(bits: float, count: int) -> str:
+    return f"RR,IVF{count},RaBitQfs{bits:g}"
 
 
 def _fast_pq(dim: int, bits: float) -> str:

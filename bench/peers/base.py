@@ -14,6 +14,10 @@ class Peer(Contender):
     partitions = 1
     probes = 1
     """How many of its partitions a search visits."""
+    shortlist = 1
+    """If it reranks, how many times k rows it scores exactly."""
+    shortlists: tuple[int, ...] = (1,)
+    """The values of that to try."""
 
     @abstractmethod
     def save(self, folder: Path) -> None: ...

@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from bench.peers.base import Peer
-from rotaq.evaluation.dataset import Floats
+from rotaq.evaluation.dataset import Floats, padded
 from rotaq.evaluation.faiss_peers import FaissIndex
 from rotaq.imports import require
 
@@ -28,3 +28,26 @@ class Faiss(FaissIndex, Peer):
 
     def load(self, folder: Path, rows: Floats, metric: str) -> None:
         self.index = require("faiss", "faiss").read_index(str(folder / "index"))
+
+
+class RefinedFaiss(Faiss):
+    """Reranks against a flat index of the float rows."""
+
+    shortlists = (2, 4)
+
+    def build(self, rows: Floats, metric: str) -> None:
+        super().build(rows, metric)
+        self._keep(rows)
+
+    def load(self, folder: Path, rows: Floats, metric: str) -> None:
+        super().load(folder, rows, metric)
+        self._keep(rows)
+
+    def search(self, queries: Floats, k: int) -> NDArray[Any]:
+        self.lists.nprobe, self.refined.k_factor = self.probes, self.shortlist
+        return self.refined.search(padded(queries, self.group), k)[1]
+
+    def _keep(self, rows: Floats) -> None:
+        faiss = require("faiss", "faiss")
+        rows, self.lists = padded(rows, self.group), self.inner()
+        self.refined = faiss.IndexRefineFlat(self.index, faiss.swig_ptr(rows))

@@ -13,15 +13,15 @@ from rotaq.imports import require
 
 
 class Scann(Peer):
-    """With `reorder` it keeps the float rows too, and rescores `shortlist` times k of them."""
+    """With `reorder` it keeps the float rows too, and reranks."""
 
     library = "scann"
-    shortlist = 1
 
     def __init__(self, bits: int, partitions: int, reorder: bool = False) -> None:
         self.name = "ScaNN reordered" if reorder else "ScaNN"
         self.bits, self.partitions, self.reorder = bits, partitions, reorder
         self.recipe = f"{self.name} {bits} {partitions}"
+        self.shortlists = (4, 10, 25) if reorder else (1,)
 
     def build(self, rows: Floats, metric: str) -> None:
         by_angle = metric != "l2"

@@ -9,8 +9,8 @@ from rotaq.evaluation.dataset import Dataset, Floats, unit
 _BATCH = 8192
 
 # Embedding-like rows are a shared mean, a topic, a cluster within that topic, and noise. These
-# shares of the energy, and the sizes below, are fitted so that a query's similarity to its 1st to
-# 1,000th neighbours follows that of embedded Wikipedia passages (see docs/accuracy.md).
+# shares of the energy, and the sizes below, put a query's similarity to its 1st to 1,000th
+# neighbours near that of embedded Wikipedia passages (`python -m bench resemblance`).
 _MEAN, _TOPIC, _CLUSTER = 0.10, 0.16, 0.33
 _TOPICS = 300
 _ROWS_PER_CLUSTER = 8
