@@ -107,6 +107,8 @@ class KVCache {
   [[nodiscard]] size_t start() const;
   /// All the memory that it holds, including what it shares with copies.
   [[nodiscard]] size_t nbytes() const;
+  /// The memory that these hold together, where what they share counts once.
+  static size_t total_nbytes(std::span<const KVCache* const> caches);
 
   /// `keys` and `values`: kv_heads x tokens x their size. The same tokens' `queries`, if given,
   /// tell `KVOptions::balance` which channels matter.

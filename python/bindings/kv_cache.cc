@@ -123,6 +123,16 @@ KVCache* copy(const KVCache& self) {
   return released([&] { return new KVCache(self); });
 }
 
+size_t total_nbytes(const nb::iterable& caches) {
+  const nb::tuple held(caches);  // Another thread may change a list.
+  std::vector<const KVCache*> pointers;
+  for (const nb::handle cache : held) {
+    if (!nb::isinstance<KVCache>(cache)) throw nb::type_error("KVCache.total_nbytes takes caches");
+    pointers.push_back(nb::cast<const KVCache*>(cache));
+  }
+  return released([&] { return KVCache::total_nbytes(pointers); });
+}
+
 nb::tuple decode(const KVCache& self) {
   const KVCache cache = released([&] { return self; });
   const Shape leading{cache.kv_heads(), cache.size() - cache.start()};
@@ -216,6 +226,8 @@ void bind_kv_cache(nb::module_& module) {
           "position"_a, "Free the pages before this position, which a window has left behind.")
       .def(
           "reset", [](KVCache& self) { released([&] { self.reset(); }); }, "Drop all tokens.")
+      .def_static("total_nbytes", total_nbytes, "caches"_a,
+                  "The memory that these hold together, where what they share counts once.")
       .def("decode", decode, "float32 estimates of the keys and the values, from start on.")
       .def("copy", copy, "An independent cache that shares this one's pages.")
       .def("__copy__", copy)

@@ -1,6 +1,7 @@
 #include "rotaq/kv_cache.h"
 
 #include <algorithm>
+#include <array>
 #include <mutex>
 #include <shared_mutex>
 
@@ -113,7 +114,17 @@ KVOptions KVCache::options() const {
 
 size_t KVCache::size() const { return state_->read(std::mem_fn(&Sequence::size)); }
 size_t KVCache::start() const { return state_->read(std::mem_fn(&Sequence::start)); }
-size_t KVCache::nbytes() const { return state_->read(std::mem_fn(&Sequence::bytes)); }
+size_t KVCache::nbytes() const { return total_nbytes(std::array{this}); }
+
+size_t KVCache::total_nbytes(std::span<const KVCache* const> caches) {
+  std::unordered_set<const void*> counted;
+  size_t total = 0;
+  for (const KVCache* cache : caches) {
+    require(cache != nullptr, "KVCache.total_nbytes: a cache is null");
+    total += cache->state_->read([&](const Sequence& sequence) { return sequence.bytes(counted); });
+  }
+  return total;
+}
 
 void KVCache::append(const Heads& keys, const Heads& values, const std::optional<Heads>& queries) {
   state_->write([&](Sequence& current) {

@@ -16,16 +16,16 @@ using Vector = std::array<float, kMaxHeadDim>;
 
 }  // namespace
 
-size_t Sequence::bytes() const {
-  size_t total = sizeof(PageFormat) + format_->keys.bytes() + format_->values.bytes() +
-                 slots_.capacity() * sizeof(Slot) + query_energy_.size() * sizeof(float);
-  const Balance* counted = nullptr;
+size_t Sequence::bytes(std::unordered_set<const void*>& counted) const {
+  size_t total = slots_.capacity() * sizeof(Slot) + query_energy_.size() * sizeof(float);
+  const auto count = [&](const auto& shared, size_t held) {
+    if (counted.insert(shared.get()).second) total += sizeof(*shared) + held;
+  };
+  count(format_, format_->keys.bytes() + format_->values.bytes());
   for (const Slot& slot : slots_) {
-    total += sizeof(Page) + slot.page->bytes.size() + kCacheLine;
-    const Balance* balance = slot.page->balance.get();
-    if (balance == nullptr || balance == counted) continue;
-    total += sizeof(Balance) + balance->factors.size() * sizeof(Bfloat);
-    counted = balance;
+    count(slot.page, slot.page->bytes.size() + kCacheLine);
+    const auto& balance = slot.page->balance;
+    if (balance) count(balance, balance->factors.size() * sizeof(Bfloat));
   }
   return total;
 }

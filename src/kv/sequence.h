@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <unordered_set>
 #include <vector>
 
 #include "base/bytes.h"
@@ -23,7 +24,8 @@ class Sequence {
   [[nodiscard]] std::span<const Slot> slots() const { return slots_; }
   [[nodiscard]] size_t start() const { return start_; }
   [[nodiscard]] size_t size() const { return slots_.empty() ? start_ : slots_.back().end(); }
-  [[nodiscard]] size_t bytes() const;
+  // The memory that it holds, but for the shared objects in `counted`, to which it adds its own.
+  [[nodiscard]] size_t bytes(std::unordered_set<const void*>& counted) const;
 
   // Appending has two steps. `stage` stores the tokens exactly, and if it throws, `crop` undoes it.
   void stage(const Input& keys, const Input& values);

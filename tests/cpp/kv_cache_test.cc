@@ -18,6 +18,15 @@ TEST(KVCache, DefaultsAreOver3Point3TimesSmallerThan16BitsAt8k) {
   }
 }
 
+TEST(KVCache, ACopyCostsLittleUntilItIsChanged) {
+  const KVCache cache = random_tokens(2, 2000, 64).cache();
+  KVCache copy = cache;
+  const std::array<const KVCache*, 2> both{&cache, &copy};
+  EXPECT_LT(KVCache::total_nbytes(both), 1.01 * cache.nbytes());
+  random_tokens(2, 2000, 64, 5).append_to(copy, 0, 2000);
+  EXPECT_GT(KVCache::total_nbytes(both), copy.nbytes());
+}
+
 TEST(KVCache, KeepsTheFirstAndRecentTokensExact) {
   const Tokens tokens = random_tokens(1, 300, 32);
   const Tokens seen = decode(tokens.cache({.exact_first = 70, .exact_recent = 100}));
