@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import rotaq
-from rotaq.cli import build, change, evaluate, info, kv_eval, search
+from rotaq.cli import build, change, evaluate, info, kv_eval, reproduce, search
 from rotaq.cli.errors import reported_errors
 
 # Help stays plain text: Typer's Rich help takes longer to import than all the rest.
@@ -27,6 +27,7 @@ app.command()(change.remove)
 app.command()(change.merge)
 app.command()(info.verify)
 app.command("kv-eval")(kv_eval.kv_eval)
+app.command()(reproduce.reproduce)
 
 
 def _print_version(asked: bool) -> None:

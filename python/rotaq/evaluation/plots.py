@@ -1,9 +1,11 @@
 """Small pictures in one style."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from rotaq.imports import require
 from rotaq.report import Table
@@ -45,6 +47,29 @@ def draw_lines(
             on_top = 2 + 1 / (1 + place)
             panel.plot(*zip(*points, strict=True), label=name, markersize=4, zorder=on_top, **style)
     panel.set(xlabel=x, ylabel=y)
+
+
+def draw_histograms(panel: Any, samples: Mapping[str, Any], label: str) -> None:
+    """Outlines over shared bins. A sample of None only keeps its colour from being used."""
+    shown = [values for values in samples.values() if values is not None]
+    reach = max(np.quantile(np.abs(values), 0.998) for values in shown) or 1
+    bins = np.linspace(-reach, reach, 81)
+    for place, (name, values) in enumerate(samples.items()):
+        if values is not None:
+            shares = np.histogram(values, bins)[0] / len(values)
+            panel.stairs(shares, bins, label=name, color=f"C{place}", linewidth=1.3)
+    panel.axvline(0, color="black", linewidth=0.6)
+    panel.set(xlabel=label, yticks=[])
+    panel.locator_params(axis="x", nbins=5)
+
+
+def draw_bars(panel: Any, rows: Sequence[dict[str, Any]], by: str, value: str) -> None:
+    colors = [f"C{place}" for place in range(len(rows))]
+    bars = panel.barh([row[by] for row in rows], [row[value] for row in rows], color=colors)
+    panel.bar_label(bars, fmt="%.3g", padding=2)
+    panel.invert_yaxis()
+    panel.margins(x=0.2)
+    panel.set(xlabel=value)
 
 
 def distinct(table: Table, heading: str) -> list[Any]:
