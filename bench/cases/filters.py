@@ -1,6 +1,6 @@
 """Searches of 1,000,000 x 768 that a label or a list of ids narrows to 10%, 1% and 0.1%."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -48,7 +48,7 @@ def _measure(
     rows = data.rows if kept is None else data.rows[kept]
     truth = exact_neighbours([rows], queries, k, data.metric)
     truth = truth if kept is None else kept[truth]
-    search = partial(index.search, k=k, **options)
+    search: Callable[..., Any] = partial(index.search, k=k, **options)
     found, all_ = search(queries)[1], search(queries, exhaustive=True)[1]
     few = queries[:_SINGLE_QUERIES]
     jobs = {"alone": lambda: [search(query) for query in few], "batch": lambda: [search(queries)]}

@@ -31,7 +31,7 @@ _PROBES = sorted({round(1.1**step) for step in range(100)})
 
 
 class Tuned(NamedTuple):
-    index: Contender
+    searcher: Contender
     setting: str
     recall: float
 
@@ -91,11 +91,11 @@ class _Trial:
 
     def _race(self, table: Table, goal: float, entrants: Sequence[Tuned]) -> None:
         """An index that cannot reach the goal shows its best recall. Ours is timed even so."""
-        timed = [each.index for each in entrants if each.recall >= goal or each is entrants[0]]
+        timed = [each.searcher for each in entrants if each.recall >= goal or each is entrants[0]]
         times = speeds(timed, self.data.queries, self.k, self.settings.rounds)
         for each in entrants:
-            cells = times.get(each.index, [None] * len(SPEED_COLUMNS))
-            table.add(goal, each.index.name, each.setting, each.recall, *cells)
+            cells = times.get(each.searcher, [None] * len(SPEED_COLUMNS))
+            table.add(goal, each.searcher.name, each.setting, each.recall, *cells)
 
     def _builds(self) -> Table:
         columns = {"index": "", "processor seconds": ".1f", "our speed-up": ".2f"}

@@ -1,6 +1,6 @@
 """One query that scores every row, against the time to stream the index's bytes from memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -25,7 +25,7 @@ def run(settings: Settings) -> Iterator[Table]:
             ours.build(data.rows, data.metric)
             ours.search_options = {"exhaustive": True}
             words = np.ones(ours.index.nbytes // 4, np.uint32)
-            jobs = {
+            jobs: dict[str, Callable[[], object]] = {
                 "scan": partial(one_by_one, ours, queries, settings.k[0]),
                 "stream": partial(_stream, words, len(queries)),
             }

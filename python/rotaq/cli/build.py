@@ -44,8 +44,7 @@ def build(
     reading |= {"label_column": label_column, "label_type": label_type}
     start = time.perf_counter()
     dim = first_rows(files[0], {**reading, "batch_size": 1}, 1).shape[1]
-    codec = {"method": method, "rotation": rotation, "seed": seed, "center": center}
-    index = rotaq.Index(dim, bits, metric, **codec)
+    index = rotaq.Index(dim, bits, metric, method, rotation, seed, center)
     for file in files:
         add_file(index, file, reading)
     check_output(output, force, files)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rotaq import FormatError
 from rotaq.report import printable
 
 
@@ -26,6 +27,6 @@ def _describe(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "out of memory"
     text = " ".join(str(error).splitlines())
-    if isinstance(error, OSError | ValueError | TypeError | ImportError):
+    if isinstance(error, OSError | ValueError | TypeError | ImportError | FormatError):
         return text
     return f"{type(error).__name__}: {text} (ROTAQ_TRACEBACK=1 shows where)"

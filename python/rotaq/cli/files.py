@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +56,7 @@ def add_file(index: rotaq.Index, path: Path, reading: dict[str, Any], upsert: bo
     """Returns the number of rows read. Ids and labels take the types that the index has."""
     held = {"id_type": index.id_type if len(index) else None, "label_type": index.label_type}
     reading = {**reading, **{key: kind for key, kind in held.items() if kind}}
+    store: Callable[..., None] = index.upsert if upsert else index.add
     count = 0
     for batch in batches(path, reading):
         rows, dim = batch.vectors.shape
@@ -66,7 +67,7 @@ def add_file(index: rotaq.Index, path: Path, reading: dict[str, Any], upsert: bo
         if upsert and batch.ids is None:
             raise ValueError(f"{path}: --upsert needs ids; name their column with --id-column")
         try:
-            (index.upsert if upsert else index.add)(batch.vectors, batch.ids, batch.labels)
+            store(batch.vectors, batch.ids, batch.labels)
         except (ValueError, TypeError) as error:
             where = f"{path}, counting from row {count}" if count else f"{path}"
             raise ValueError(f"{where}: {error}") from error

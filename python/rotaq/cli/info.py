@@ -22,7 +22,7 @@ def describe(index: rotaq.Index, path: Path) -> dict[str, Any]:
         "rotation": index.rotation,
         "seed": index.seed,
         "center": index.center,
-        "ids": index.id_type or "row numbers",
+        "ids": index.id_type,
         "labels": index.label_type,
         "partitions": index.partitions,
         "size bytes": size,

@@ -43,7 +43,7 @@ def search(
         "k": max(1, min(k, len(index))),
         "label": parse_label(label, index),
         "allow": read_ids(allow, index) if allow else None,
-        "rerank": np.lib.format.open_memmap(rerank, mode="r") if rerank else None,
+        "rerank": _mapped(rerank) if rerank else None,
         "effort": effort,
         "exhaustive": exhaustive,
     }
@@ -74,6 +74,15 @@ def search(
         print_json(results)
     else:
         print_tables([_table(results, index.metric, path)])
+
+
+def _mapped(path: Path) -> Any:
+    import numpy as np
+
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        raise ValueError(f"{path}: --rerank takes a .npy file of numbers ({error})") from error
 
 
 def _table(results: list[dict[str, Any]], metric: str, path: Path) -> Table:

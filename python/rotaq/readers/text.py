@@ -33,8 +33,8 @@ def read_text(path: Path, options: Options) -> Iterator[Batch]:
         promised = _word2vec_count(known) if separator == cells.SPACE else None
         if promised is not None:
             known = known[1:]
-            ids = "1" if options.id_column is None else options.id_column
-            options = replace(options, column="2:", header=False, id_column=ids, id_type="str")
+            words = "1" if options.id_column is None else options.id_column
+            options = replace(options, column="2:", header=False, id_column=words, id_type="str")
         layout = Layout(known, options)
         has_words = separator == cells.SPACE and not layout.header and layout.ids.name == "1"
         data = (row for row in chain(layout.rows, rows) if not _is_remark(row, layout))
