@@ -19,8 +19,9 @@
 namespace rotaq {
 
 namespace detail {
+struct BackEnd;
 class IndexCore;
-}
+}  // namespace detail
 
 inline constexpr size_t kMaxRows = size_t{1} << 32;
 /// The limit on k, and on k times the number of queries of one call.
@@ -138,6 +139,7 @@ class Index {
   static Index from_bytes(std::span<const uint8_t> bytes);
 
  private:
+  friend struct detail::BackEnd;
   explicit Index(std::unique_ptr<detail::IndexCore> core);
 
   std::unique_ptr<detail::IndexCore> core_;

@@ -15,8 +15,9 @@
 namespace rotaq {
 
 namespace detail {
+struct BackEnd;
 class Sequence;
-}
+}  // namespace detail
 
 inline constexpr size_t kMaxHeads = 4096;
 inline constexpr size_t kMaxHeadDim = 2048;
@@ -139,6 +140,7 @@ class KVCache {
   static KVCache load(const std::filesystem::path& path);
 
  private:
+  friend struct detail::BackEnd;
   struct State;
   explicit KVCache(detail::Sequence sequence);
   [[nodiscard]] detail::Sequence snapshot() const;

@@ -13,6 +13,7 @@
 namespace rotaq {
 
 namespace detail {
+struct BackEnd;
 class CodeFormat;
 class Scorer;
 }  // namespace detail
@@ -82,6 +83,7 @@ class Quantizer {
 
  private:
   friend class Index;
+  friend struct detail::BackEnd;
   explicit Quantizer(std::shared_ptr<const detail::CodeFormat> format);
 
   std::shared_ptr<const detail::CodeFormat> format_;

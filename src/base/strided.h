@@ -10,9 +10,11 @@ struct Strided {
   T* data;
   size_t stride;  // In values of T.
 
-  T* operator[](size_t row) const { return data + row * stride; }
-  [[nodiscard]] Strided columns_from(size_t column) const { return {data + column, stride}; }
-  [[nodiscard]] Strided rows_from(size_t row) const { return {(*this)[row], stride}; }
+  constexpr T* operator[](size_t row) const { return data + row * stride; }
+  [[nodiscard]] constexpr Strided columns_from(size_t column) const {
+    return {data + column, stride};
+  }
+  [[nodiscard]] constexpr Strided rows_from(size_t row) const { return {(*this)[row], stride}; }
   operator Strided<const T>() const { return {data, stride}; }  // NOLINT(*-explicit-constructor)
 };
 

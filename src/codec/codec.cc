@@ -12,9 +12,6 @@
 namespace rotaq::detail {
 namespace {
 
-// Shorter vectors count as zero, since their gain would overflow.
-constexpr double kMinNorm = 1e-32;
-
 void check_options(size_t dim, const CodecOptions& options, std::string_view owner) {
   require(dim >= 1 && dim <= kMaxDim, owner, ": dim must be from 1 to ", kMaxDim, ", got ", dim);
   require(options.bits >= 1 && options.bits <= 8, owner, ": bits must be from 1 to 8, got ",

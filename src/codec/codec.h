@@ -19,6 +19,8 @@
 namespace rotaq::detail {
 
 inline constexpr size_t kMaxScales = 4;
+// Shorter vectors count as zero, since their gain would overflow.
+inline constexpr double kMinNorm = 1e-32;
 
 // One thread's scratch for Codec's calls. It grows on first use.
 struct CodecScratch {

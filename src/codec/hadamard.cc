@@ -90,6 +90,10 @@ class Hadamard final : public Rotator {
     }
   }
 
+  [[nodiscard]] std::optional<HadamardPlan> hadamard_plan() const override {
+    return HadamardPlan{block_, rounds_, sources_, factors_};
+  }
+
  private:
   // The size that transforms the fewest values, among those whose block holds two chunks or more
   // for each block of the next round.

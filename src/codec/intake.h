@@ -49,7 +49,7 @@ class Intake {
 };
 
 // The factor that brings a vector of this length to length 1; zero for a zero vector.
-inline float unit_gain(double length) {
+constexpr float unit_gain(double length) {
   return length > 1e-37 ? static_cast<float>(1 / length) : 0;
 }
 

@@ -3,11 +3,21 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <span>
 
 #include "base/strided.h"
 #include "rotaq/options.h"
 
 namespace rotaq::detail {
+
+// What Rotation::hadamard consists of, for a back end that applies it itself; see hadamard.cc.
+struct HadamardPlan {
+  size_t block;
+  size_t rounds;
+  std::span<const uint32_t> sources;
+  std::span<const float> factors;
+};
 
 // A seeded linear map that keeps inner products. Immutable, and the same bit for bit everywhere.
 class Rotator {
@@ -25,6 +35,7 @@ class Rotator {
   virtual void forward(Strided<const float> in, size_t rows, Strided<float> out) const = 0;
   // The transpose, which undoes `forward`.
   virtual void inverse(Strided<const float> in, size_t rows, Strided<float> out) const = 0;
+  [[nodiscard]] virtual std::optional<HadamardPlan> hadamard_plan() const { return {}; }
 
  private:
   size_t dim_;

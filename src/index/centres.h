@@ -57,10 +57,15 @@ class Centres {
   // Writes each centre's entry for this query, and replaces the query with what multiplies r'.
   void fill_table(float* query, float* table) const;
 
- private:
+  // A centre from 1 on, and what its values are multiplied by in `fill_table`.
   [[nodiscard]] const int16_t* values(size_t centre) const {
     return &values_[(centre - 1) * dims_];
   }
+  [[nodiscard]] float table_gain(size_t centre) const {
+    return affine() ? gains_[centre] : unit_gains_[centre];
+  }
+
+ private:
   void append(const int16_t* values, float gain);
   void rebuild_router();
 

@@ -32,11 +32,9 @@ CodecOptions codec_options(double bits, const KVOptions& options) {
 // Returns the scale. With 15 bits below the largest channel, a small one keeps its detail beside a
 // large offset, which bfloat16 would lose; and nothing overflows, as float16 would.
 float to_words(const float* values, size_t count, int16_t* words) {
-  constexpr float kLargest = 32767;
-  const float largest = max_magnitude(values, count);
-  const bool zero = largest < 1e-30F;
-  round_to_words(zero ? 0 : kLargest / largest, values, count, words);
-  return zero ? 0 : largest / kLargest;
+  const WordScale unit(max_magnitude(values, count));
+  round_to_words(unit.gain, values, count, words);
+  return unit.scale;
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/memory.h"
+#include "base/portable.h"
 #include "kv/page_codec.h"
 #include "rotaq/kv_cache.h"
 
@@ -47,13 +48,25 @@ struct Slot {
   [[nodiscard]] size_t end() const { return first + count; }
 };
 
+// The scale of an exact vector whose largest magnitude is given, and the gain that makes its words.
+struct WordScale {
+  static constexpr float kLargest = 32767;
+
+  constexpr explicit WordScale(float largest)
+      : scale(largest < 1e-30F ? 0 : largest / kLargest),
+        gain(largest < 1e-30F ? 0 : kLargest / largest) {}
+
+  float scale;
+  float gain;
+};
+
 // One head of an exact page.
 template <class Byte>
 struct ExactHead {
   template <class T>
   using Like = std::conditional_t<std::is_const_v<Byte>, const T, T>;
 
-  ExactHead(Byte* head, size_t capacity, size_t key_dim, size_t value_dim)
+  ROTAQ_PORTABLE ExactHead(Byte* head, size_t capacity, size_t key_dim, size_t value_dim)
       : key_scales(reinterpret_cast<Like<float>*>(head)),
         value_scales(key_scales + capacity),
         keys{reinterpret_cast<Like<int16_t>*>(value_scales + capacity), capacity},

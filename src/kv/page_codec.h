@@ -36,6 +36,7 @@ class PageCodec {
   PageCodec& operator=(const PageCodec&) = delete;
   ~PageCodec() = default;
 
+  [[nodiscard]] const Codec& codec() const { return codec_; }
   [[nodiscard]] size_t dim() const { return codec_.dim(); }
   [[nodiscard]] std::span<const Part> parts() const { return parts_; }
   [[nodiscard]] size_t columns() const {

@@ -14,13 +14,6 @@ namespace {
 
 using Tokens = std::bitset<kPageTokens>;
 
-// A balance is renewed often while the sequence is young, and then at this distance.
-constexpr size_t kBalanceLife = 2048;
-
-bool is_old(const Balance& balance, size_t position) {
-  return position - balance.first >= std::min(kBalanceLife, 3 * balance.first + 256);
-}
-
 void mean_of(Strided<const float> rows, Tokens tokens, size_t dim, float* mean) {
   std::fill_n(mean, dim, 0.0F);
   const float share = 1 / static_cast<float>(tokens.count());
@@ -41,7 +34,7 @@ Tokens typical_tokens(Strided<const float> rows, size_t dim, const float* mean, 
   std::ranges::nth_element(sorted, sorted.begin() + kPageTokens / 2);
   Tokens typical;
   for (size_t token = 0; token < kPageTokens; ++token) {
-    typical[token] = squares[token] <= 16 * sorted[kPageTokens / 2];
+    typical[token] = squares[token] <= kTypicalSquare * sorted[kPageTokens / 2];
   }
   return typical;
 }
@@ -49,11 +42,10 @@ Tokens typical_tokens(Strided<const float> rows, size_t dim, const float* mean, 
 // Each channel's energy over the channels' mean, with a floor, since the future may differ.
 template <class Energy>
 std::vector<double> relative(const Energy& energy, size_t dim) {
-  constexpr double kFloor = 0.1;
   std::vector<double> shares(dim, 1.0);
   const double total = std::accumulate(energy.begin(), energy.end(), 0.0);
   for (size_t i = 0; i < dim && total > 0; ++i) {
-    shares[i] = energy[i] / total * static_cast<double>(dim) + kFloor;
+    shares[i] = energy[i] / total * static_cast<double>(dim) + kEnergyFloor;
   }
   return shares;
 }
@@ -122,7 +114,7 @@ std::shared_ptr<Page> seal(const PageFormat& format, const Slot& exact,
                            std::shared_ptr<const Balance> earlier,
                            std::span<const float> query_energy) {
   std::shared_ptr<Balance> renewed;
-  if (format.options.balance && (!earlier || is_old(*earlier, exact.first))) {
+  if (format.options.balance && (!earlier || is_old(earlier->first, exact.first))) {
     renewed = std::make_shared<Balance>(
         Balance{exact.first, std::vector<Bfloat>(format.heads * format.keys.dim())});
   }

@@ -9,9 +9,6 @@
 namespace rotaq::detail {
 namespace {
 
-// The weight of a new token in the queries' energy, which so remembers about 512.
-constexpr float kEnergyRate = 1.0F / 512;
-
 using Vector = std::array<float, kMaxHeadDim>;
 
 }  // namespace

@@ -19,9 +19,16 @@ namespace rotaq::detail {
 class Sequence {
  public:
   explicit Sequence(std::shared_ptr<const PageFormat> format) : format_(std::move(format)) {}
+  Sequence(std::shared_ptr<const PageFormat> format, size_t start, std::vector<Slot> slots,
+           std::vector<float> query_energy)
+      : format_(std::move(format)),
+        slots_(std::move(slots)),
+        start_(start),
+        query_energy_(std::move(query_energy)) {}
 
   [[nodiscard]] const PageFormat& format() const { return *format_; }
   [[nodiscard]] std::span<const Slot> slots() const { return slots_; }
+  [[nodiscard]] std::span<const float> query_energy() const { return query_energy_; }
   [[nodiscard]] size_t start() const { return start_; }
   [[nodiscard]] size_t size() const { return slots_.empty() ? start_ : slots_.back().end(); }
   // The memory that it holds, but for the shared objects in `counted`, to which it adds its own.
