@@ -29,7 +29,16 @@ target_include_directories(rotaq SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(rotaq PRIVATE $<BUILD_INTERFACE:rotaq_internal> hwy::hwy Threads::Threads)
 # The kernels are unrolled by hand, so more optimization only makes the build slower.
 target_compile_options(rotaq PRIVATE $<$<CONFIG:Release>:-O2>)
-set_target_properties(rotaq PROPERTIES POSITION_INDEPENDENT_CODE ON)
+set_target_properties(rotaq PROPERTIES POSITION_INDEPENDENT_CODE ON DEFINE_SYMBOL ""
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+if(BUILD_SHARED_LIBS AND (ROTAQ_TESTS OR ROTAQ_PYTHON))
+  message(FATAL_ERROR "The tests and the Python module use internals: set BUILD_SHARED_LIBS=OFF.")
+elseif(BUILD_SHARED_LIBS AND LINUX)
+  target_link_options(rotaq PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
 
 if(ROTAQ_PYTHON)
   add_subdirectory(python/bindings)
