@@ -43,6 +43,13 @@ endif()
 if(ROTAQ_PYTHON)
   add_subdirectory(python/bindings)
 endif()
+if(ROTAQ_PYTHON AND ROTAQ_TESTS)
+  # The C++ and C sides of `python -m bench interfaces`.
+  add_library(bench_native MODULE bench/native.cc)
+  target_link_libraries(bench_native PRIVATE rotaq rotaq_internal)
+  set_target_properties(bench_native PROPERTIES
+    PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/bench)
+endif()
 if(ROTAQ_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)

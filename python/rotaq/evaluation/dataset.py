@@ -74,7 +74,7 @@ def exact_neighbours(batches: Iterable[Floats], queries: Floats, k: int, metric:
     return ids
 
 
-def recall(found: NDArray[Any], truth: Ids) -> float:
+def recall(found: Iterable[Any], truth: Ids) -> float:
     """The share of each query's true neighbours that is among those found."""
     return float(
         np.mean([np.isin(true, row).mean() for true, row in zip(truth, found, strict=True)])
