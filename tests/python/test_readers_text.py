@@ -72,6 +72,8 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form):
         ("year,score,e1,e2,e3\n" + prefixed(PLAIN, *["1999,0.5,"] * 3), []),
         ("d2,d0,d1\n3,0.5,-1.25\n-0.75,0.25,2\n4.5,1.5,0.125\n", []),
         (NAMED.replace("c,", "id,d0,d1,d2\nc,"), ["a", "b", "c"]),
+        (NAMED.replace("a,", "text,-,-,-\na,"), ["a", "b", "c"]),
+        ("key,vector,vector,vector\n" + NAMED, ["a", "b", "c"]),
         (LISTS, ["a", "b", "c"]),
         (LISTS.replace(", ", " "), ["a", "b", "c"]),
         (LISTS.replace("[", "{").replace("]", "}"), ["a", "b", "c"]),
@@ -131,6 +133,7 @@ def test_a_comma_before_three_digits_or_a_first_row_that_counts_is_not_guessed(r
         (PLAIN.replace("0.5,", "NA,"), "line 1 has 'NA', not a number"),
         (PLAIN.replace(",2,", ",,"), "line 2 has nothing in column '2'"),
         (PLAIN.replace(",3\n", "\n"), "line 1 has 2 cells"),
+        ("(0.5),1.5,2.5\n(0.25),2.5,1.5\n", "line 1 has '.0.5.'"),
         (PLAIN + "1,2,3,4\n", "line 4 has 4 cells"),
         (PLAIN.replace(",2,", ",nan,"), "line 2 has NaN"),
         (PLAIN.replace(",2,", ",1e99,"), "line 2 has infinity"),
@@ -159,6 +162,9 @@ def test_a_bad_table_names_the_line_and_the_cause(read, content, cause):
         (JSON.replace("}", ', "tokens": [1, 2], "tags": ["x"]}'), ["a", "b", "c"]),
         (JSON.replace('"a"', "1").replace('"b"', "2").replace('"c"', "3"), [1, 2, 3]),
         ("".join(f"{row}\n" for row in ROWS), []),
+        (JSON.replace("[", '"[').replace("]", ']"'), ["a", "b", "c"]),
+        ("\ufeff[\n" + ",\n".join(JSON.splitlines()) + "\n]", ["a", "b", "c"]),
+        (str(ROWS), []),
     ],
 )
 def test_json_lines(read, content, ids):
@@ -175,7 +181,9 @@ def test_json_lines(read, content, ids):
         (JSON.replace("2.0,", ""), "line 2 has 2 values"),
         (JSON.replace('"id": "b",', ""), "line 2 has no id"),
         (JSON.replace('"id": "a",', ""), "line 1 has no id"),
-        (str(ROWS), "one row a line"),
+        (JSON.replace("0.5", "null"), "line 1 has no list of numbers in 'v', but .null"),
+        (str(ROWS).replace("2.0,", ""), "row 1 has 2 values"),
+        (str(ROWS)[:-1], "not one whole JSON array"),
     ],
 )
 def test_bad_json_lines_name_the_line_and_the_cause(read, content, cause):

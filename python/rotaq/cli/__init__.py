@@ -1,5 +1,7 @@
 """The `rotaq` command. Its modules import NumPy and Rich only when a command needs them."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -50,5 +52,7 @@ def _global_options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Runs a command and exits: with 0, 1 after an error, or 2 after a mistake in its use."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # ids that the terminal cannot spell
     with reported_errors():
         app(arguments, prog_name="rotaq")

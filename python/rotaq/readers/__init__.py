@@ -9,7 +9,7 @@ from pathlib import Path
 from rotaq.readers.arrays import read_hdf5, read_npz, read_safetensors
 from rotaq.readers.arrow import read_arrow, read_parquet
 from rotaq.readers.batch import Batch, Options
-from rotaq.readers.json_lines import read_json_lines
+from rotaq.readers.json_rows import read_json
 from rotaq.readers.lines import DECOMPRESSORS
 from rotaq.readers.matrices import read_bin, read_faiss, read_npy, read_vecs
 from rotaq.readers.text import read_text
@@ -31,7 +31,7 @@ FORMATS: dict[str, Reader] = {
     **dict.fromkeys(("arrow", "feather"), read_arrow),
     "safetensors": read_safetensors,
     **dict.fromkeys(("faiss", "index"), read_faiss),
-    **dict.fromkeys(("jsonl", "ndjson", "json"), read_json_lines),
+    **dict.fromkeys(("jsonl", "ndjson", "json"), read_json),
     **dict.fromkeys(("csv", "tsv", "txt", "vec"), read_text),
 }
 
@@ -87,7 +87,7 @@ def _reader(path: Path, format: str | None) -> Reader:
     reader = FORMATS.get(name.lower().removeprefix("."))
     if reader is None:
         raise ValueError(f"{path}: unknown format; pass --format with one of {', '.join(FORMATS)}")
-    if compressed and reader not in (read_text, read_json_lines):
+    if compressed and reader not in (read_text, read_json):
         raise ValueError(f"{path}: only text is read compressed; decompress it first")
     return reader
 

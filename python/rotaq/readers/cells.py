@@ -8,7 +8,11 @@ from typing import NamedTuple
 
 from rotaq.readers.lines import MAX_LINE
 
-_NUMBER = re.compile(r"[-+\u2212]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+# What is meant as a number. Some of it, such as an accountant's "(0.5)", is refused when read.
+_NUMBER = re.compile(
+    r"[-+\u2212]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|[-+]?(nan|inf)|\(\d*\.\d+\)|\d*\.\d+-",
+    re.IGNORECASE,
+)
 _WHOLE = re.compile(r"[-+]?\d+")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 _BLANKS = re.compile(r"[ \t\n]+")
@@ -85,9 +89,9 @@ def items(cell: str) -> list[str]:
 
 
 def is_list(cell: str) -> bool:
-    """Without brackets it takes three values, as two could be one number: "1,5" or "1 500"."""
+    """It takes enough values not to be one number, as "1,5", "1 500" or a negative "(1)" are."""
     values = items(cell)
-    enough = len(values) >= (1 if cell[:1] in tuple(_OPENING) and cell[-1] in _CLOSING else 3)
+    enough = len(values) >= {"[]": 1, "{}": 1, "()": 2}.get(cell[:1] + cell[-1:], 3)
     return enough and not _GROUPED.fullmatch(cell) and all(map(is_number, values[:3]))
 
 

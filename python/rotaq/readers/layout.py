@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 
 from rotaq.readers.batch import Options
 from rotaq.readers.cells import Row, decimal_mark, is_list, is_number, is_numeric, is_whole, items
@@ -143,12 +143,15 @@ def _find_header(sample: Sequence[Row], declared: bool | None) -> tuple[list[str
     if start == len(sample) or declared is False:
         return None, start
     first = sample[start]
-    above = sample[start - 1].cells if start else []
     filled = sum(map(bool, first.cells))
-    if 2 * sum(map(bool, above)) > filled and abs(len(above) - len(first.cells)) <= max(
-        1, filled // 2
-    ):
-        return above, start
+
+    def fits(row: Row) -> bool:
+        aligned = abs(len(row.cells) - len(first.cells)) <= max(1, filled // 2)
+        return aligned and 2 * sum(map(bool, row.cells)) > filled
+
+    if above := [row.cells for row in takewhile(fits, reversed(sample[:start]))]:
+        # A row of units or of groups repeats itself, as names do not.
+        return max(above, key=lambda cells: len(set(cells) - {""})), start
     if declared or _counts_up(first, sample[start + 1 :]):
         return first.cells, start + 1
     return None, start

@@ -1,4 +1,4 @@
-"""Numbered lines of a text file, which may be compressed."""
+"""The lines of a text file, which may be compressed."""
 
 import bz2
 import gzip
@@ -21,13 +21,13 @@ TEXT_SHARE = 16
 
 
 @contextmanager
-def open_lines(path: Path, encoding: str) -> Iterator[tuple[Iterator[str], Callable[[], float]]]:
-    """Yields the lines, and a function that tells what share of the file has been read."""
+def open_text(path: Path, encoding: str) -> Iterator[tuple[TextIO, Callable[[], float]]]:
+    """Yields the text, and a function that tells what share of the file has been read."""
     size = path.stat().st_size
     decompress = DECOMPRESSORS.get(path.suffix.lower(), lambda raw: raw)
     with path.open("rb") as raw, io.TextIOWrapper(decompress(raw), encoding) as text:
         try:
-            yield _limited(text), lambda: raw.tell() / size
+            yield text, lambda: raw.tell() / size
         except UnicodeError as error:
             raise ValueError(
                 f"it is not {encoding.removesuffix('-sig')} text; "
@@ -35,7 +35,7 @@ def open_lines(path: Path, encoding: str) -> Iterator[tuple[Iterator[str], Calla
             ) from error
 
 
-def _limited(text: TextIO) -> Iterator[str]:
+def lines_of(text: TextIO) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: text.readline(MAX_LINE), ""), 1):
         if len(line) == MAX_LINE:
             raise ValueError(f"line {number} is longer than the limit of {MAX_LINE:,} characters")

@@ -14,7 +14,7 @@ from rotaq.readers.batch import Batch, Keys, Options, Places, checked_vectors
 from rotaq.readers.cells import Row
 from rotaq.readers.columns import KeyColumn
 from rotaq.readers.layout import Layout
-from rotaq.readers.lines import TEXT_SHARE, open_lines
+from rotaq.readers.lines import TEXT_SHARE, lines_of, open_text
 
 # The layout is decided from this many lines, or from fewer if they are long.
 _SAMPLE_LINES = 200
@@ -22,7 +22,8 @@ _SAMPLE_CHARACTERS = 2**18
 
 
 def read_text(path: Path, options: Options) -> Iterator[Batch]:
-    with open_lines(path, options.encoding) as (lines, progress):
+    with open_text(path, options.encoding) as (text, progress):
+        lines = lines_of(text)
         head = _sample(lines)
         separator = cells.separator(head)
         rows = cells.split(chain(head, lines), separator)
