@@ -27,13 +27,7 @@ void check(const Sequence& sequence, const Input& queries, const AttentionOption
   require(out.size() == heads * queries.tokens() * format.values.dim(), operation,
           ": the output must have ", heads * queries.tokens() * format.values.dim(),
           " values, got ", out.size());
-  require(std::isfinite(options.scale.value_or(1)), operation, ": scale must be finite, got ",
-          options.scale.value_or(1));
-  require(std::isnormal(options.softcap.value_or(1)) && options.softcap.value_or(1) > 0, operation,
-          ": softcap must be positive and finite, got ", options.softcap.value_or(1));
-  require(options.sinks.empty() || options.sinks.size() == heads, operation,
-          ": sinks must have one logit for each of ", heads, " query heads, got ",
-          options.sinks.size());
+  check_options(options, operation, heads, queries.tokens(), sequence.start(), sequence.size());
   for (const float sink : options.sinks) {
     require(sink < -kHidden, operation, ": a sink's logit is ", sink);
   }

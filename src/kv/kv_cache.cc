@@ -162,20 +162,12 @@ void KVCache::extend(const Heads& queries, const Heads& keys, const Heads& value
 void KVCache::crop(size_t tokens) {
   state_->write([&](Sequence& sequence) {
     if (tokens == 0) return sequence.reset();
-    require(tokens <= sequence.size(), "KVCache.crop: cannot keep ", tokens, " tokens of ",
-            sequence.size());
-    require(tokens >= sequence.start(), "KVCache.crop: cannot keep ", tokens,
-            " tokens, since those before ", sequence.start(), " are forgotten");
     sequence.crop(tokens);
   });
 }
 
 void KVCache::forget(size_t position) {
-  state_->write([&](Sequence& sequence) {
-    require(position <= sequence.size(), "KVCache.forget: position ", position,
-            " is past the cache's ", sequence.size(), " tokens");
-    sequence.forget(position);
-  });
+  state_->write([&](Sequence& sequence) { sequence.forget(position); });
 }
 
 void KVCache::reset() { state_->write(std::mem_fn(&Sequence::reset)); }

@@ -40,13 +40,15 @@ struct Page {
 };
 
 // A page in one cache, which uses its first `count` tokens.
-struct Slot {
-  std::shared_ptr<Page> page;
+template <class AnyPage>
+struct SlotOf {
+  std::shared_ptr<AnyPage> page;
   size_t first = 0;
   size_t count = 0;
 
   [[nodiscard]] size_t end() const { return first + count; }
 };
+using Slot = SlotOf<Page>;
 
 // The scale of an exact vector whose largest magnitude is given, and the gain that makes its words.
 struct WordScale {

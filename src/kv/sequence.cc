@@ -27,16 +27,8 @@ size_t Sequence::bytes(std::unordered_set<const void*>& counted) const {
   return total;
 }
 
-size_t Sequence::first_recent() const {
-  const auto settled = [&](const Slot& slot) {
-    return slot.page->coded || slot.first < format_->options.exact_first;
-  };
-  return std::ranges::partition_point(slots_, settled) - slots_.begin();
-}
-
 Slot& Sequence::writable_slot() {
-  if (slots_.empty() || slots_.back().page->coded ||
-      slots_.back().count == slots_.back().page->capacity) {
+  if (!has_room()) {
     return slots_.emplace_back(Slot{format_->new_exact_page(size()), size(), 0});
   }
   Slot& slot = slots_.back();
@@ -84,12 +76,6 @@ void Sequence::observe(const Input& queries) {
   query_energy_ = std::move(updated);
 }
 
-bool Sequence::may_seal_after(size_t tokens) const {
-  const size_t index = first_recent();
-  const size_t first = index < slots_.size() ? slots_[index].first : size();
-  return size() + tokens >= first + kPageTokens + format_->options.exact_recent;
-}
-
 void Sequence::settle(const std::optional<Input>& queries) {
   size_t observed = queries ? size() - queries->tokens() : size();
   const auto observe_up_to = [&](size_t position) {
@@ -104,19 +90,6 @@ void Sequence::settle(const std::optional<Input>& queries) {
         seal(*format_, slot, index > 0 ? slots_[index - 1].page->balance : nullptr, query_energy_);
   }
   observe_up_to(size());
-}
-
-void Sequence::crop(size_t tokens) noexcept {
-  while (!slots_.empty() && slots_.back().first >= tokens) slots_.pop_back();
-  if (!slots_.empty()) slots_.back().count = tokens - slots_.back().first;
-}
-
-void Sequence::forget(size_t position) noexcept {
-  const auto kept = std::ranges::partition_point(
-      slots_, [&](const Slot& slot) { return slot.end() <= position; });
-  if (kept == slots_.begin()) return;
-  start_ = std::prev(kept)->end();
-  slots_.erase(slots_.begin(), kept);
 }
 
 void Sequence::reset() noexcept { *this = Sequence(format_); }

@@ -1,6 +1,7 @@
 #include "kv/visibility.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/bytes.h"
 
@@ -21,34 +22,50 @@ uint64_t nonzero_bits(const uint8_t* bytes, size_t count) {
   return bits;
 }
 
+size_t first_seen(const AttentionOptions& options, size_t size, size_t position) {
+  const size_t after = position + 1;
+  return std::max(options.window ? after - std::min(after, *options.window) : 0,
+                  options.mask ? size - options.mask->dim : 0);
+}
+
 }  // namespace
 
-Visibility::Visibility(const Sequence& sequence, const Input& queries,
-                       const AttentionOptions& options)
-    : options_(options), size_(sequence.size()), queries_(queries.tokens()) {
-  const std::string_view operation = queries.operation;
-  require(queries_ <= size_ || !(options.causal || options.window), operation, ": ", queries_,
-          " queries stand for the last tokens, but the cache has only ", size_,
+void check_options(const AttentionOptions& options, std::string_view operation, size_t heads,
+                   size_t queries, size_t start, size_t size) {
+  require(std::isfinite(options.scale.value_or(1)), operation, ": scale must be finite, got ",
+          options.scale.value_or(1));
+  require(std::isnormal(options.softcap.value_or(1)) && options.softcap.value_or(1) > 0, operation,
+          ": softcap must be positive and finite, got ", options.softcap.value_or(1));
+  require(options.sinks.empty() || options.sinks.size() == heads, operation,
+          ": sinks must have one logit for each of ", heads, " query heads, got ",
+          options.sinks.size());
+  if (queries == 0) return;
+  require(queries <= size || !(options.causal || options.window), operation, ": ", queries,
+          " queries stand for the last tokens, but the cache has only ", size,
           "; append their keys and values first");
   require(options.window.value_or(1) > 0, operation, ": window must be positive");
   if (const auto& mask = options.mask) {
     require(size_of(mask->type) == 1 && (mask->data != nullptr || mask->dim == 0), operation,
             ": the mask must be bytes");
-    require((mask->count == 1 || mask->count == queries_) && mask->dim <= size_, operation,
-            ": the mask must have 1 or ", queries_, " rows of at most ", size_, " tokens, got ",
+    require((mask->count == 1 || mask->count == queries) && mask->dim <= size, operation,
+            ": the mask must have 1 or ", queries, " rows of at most ", size, " tokens, got ",
             mask->count, " of ", mask->dim);
   }
-  require(begin(0) >= sequence.start(), operation, ": a query sees token ", begin(0),
-          ", but those before ", sequence.start(), " are forgotten; pass the window");
+  const size_t first = first_seen(options, size, size - queries);
+  require(first >= start, operation, ": a query sees token ", first, ", but those before ", start,
+          " are forgotten; pass the window");
+}
+
+Visibility::Visibility(const Sequence& sequence, const Input& queries,
+                       const AttentionOptions& options)
+    : options_(options), size_(sequence.size()), queries_(queries.tokens()) {
   const std::span<const Slot> all = sequence.slots();
   const auto unseen = [&](const Slot& slot) { return slot.end() <= begin(0); };
   slots_ = {std::ranges::partition_point(all, unseen), all.end()};
 }
 
 size_t Visibility::begin(size_t query) const {
-  const size_t after = size_ - queries_ + query + 1;
-  return std::max(options_.window ? after - std::min(after, *options_.window) : 0,
-                  options_.mask ? size_ - options_.mask->dim : 0);
+  return first_seen(options_, size_, size_ - queries_ + query);
 }
 
 size_t Visibility::end(size_t query) const {

@@ -9,10 +9,16 @@
 
 namespace rotaq::detail {
 
+// Throws if the options do not fit queries of this many heads and tokens, and a cache with the
+// positions from `start` to before `size`, or if they let a query see a forgotten token. It reads
+// neither the sinks nor the mask.
+void check_options(const AttentionOptions& options, std::string_view operation, size_t heads,
+                   size_t queries, size_t start, size_t size);
+
 // Which tokens each query of one call sees; see AttentionOptions.
 class Visibility {
  public:
-  // Throws if the options do not fit the cache, or let a query see a forgotten token.
+  // The options have passed check_options.
   Visibility(const Sequence& sequence, const Input& queries, const AttentionOptions& options);
 
   // No query sees a token before these slots.
