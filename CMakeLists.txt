@@ -44,7 +44,7 @@ if(ROTAQ_PYTHON)
   add_subdirectory(python/bindings)
 endif()
 if(ROTAQ_PYTHON AND ROTAQ_TESTS)
-  # The C++ and C sides of `python -m bench interfaces`.
+  # The C++ and C calls that the benchmark times.
   add_library(bench_native MODULE bench/native.cc)
   target_link_libraries(bench_native PRIVATE rotaq rotaq_internal)
   set_target_properties(bench_native PROPERTIES

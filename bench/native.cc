@@ -1,5 +1,4 @@
-// The C++ and C sides of the case `interfaces`, which loads this file with ctypes. Each call here
-// has its twin in bench/cases/interfaces.py.
+// The C++ and C twins of the calls in native.py, which loads this file with ctypes.
 
 #include <map>
 #include <string>
@@ -16,10 +15,10 @@ using CCall = std::function<rotaq_status()>;
 
 // The same rows in a quantizer, an index and a cache of one head, through each interface.
 struct Subjects {
-  Subjects(const rotaq::Rows& rows, size_t batch, size_t tokens)
+  Subjects(const rotaq::Rows& rows, size_t batch, size_t tokens, const rotaq::IndexOptions& options)
       : some(rows.slice(0, batch)),
-        quantizer(rows.dim),
-        index(rows.dim),
+        quantizer(rows.dim, options.codec()),
+        index(rows.dim, options),
         cache(1, rows.dim),
         codes(batch * quantizer.code_size()),
         floats(batch * rows.dim) {
@@ -29,8 +28,10 @@ struct Subjects {
     cache.append(past, past);
     const rotaq_rows c_rows{rows.data, rows.count, rows.dim, 0, 0};
     const rotaq_heads c_past{{rows.data, tokens, rows.dim, 0, 0}, 1, 0};
-    rotaq_quantizer_new(rows.dim, nullptr, nullptr, &c_quantizer);
-    rotaq_index_new(rows.dim, nullptr, &c_index);
+    c_options.codec.method = static_cast<int>(options.method);
+    c_options.codec.rotation = static_cast<int>(options.rotation);
+    rotaq_quantizer_new(rows.dim, &c_options.codec, nullptr, &c_quantizer);
+    rotaq_index_new(rows.dim, &c_options, &c_index);
     rotaq_index_add(c_index, &c_rows, nullptr, nullptr);
     rotaq_kv_new(1, rows.dim, nullptr, &c_cache);
     rotaq_kv_append(c_cache, &c_past, &c_past, nullptr);
@@ -51,6 +52,7 @@ struct Subjects {
   std::vector<uint8_t> codes;
   std::vector<float> floats;
 
+  rotaq_index_options c_options = rotaq_index_defaults();
   rotaq_rows c_some{some.data, some.count, some.dim, 0, 0};
   rotaq_rows c_first{some.data, 1, some.dim, 0, 0};
   rotaq_heads c_queries{c_first, some.count, 0};
@@ -67,7 +69,7 @@ struct Subjects {
          query.score(codes, {floats.data(), some.count});
        }},
       {"search", [this] { (void)index.search(some, 10); }},
-      {"add", [this] { rotaq::Index(some.dim).add(some); }},
+      {"add", [this] { rotaq::Index(some.dim, index.options()).add(some); }},
       {"attend",
        [this] {
          cache.attend({some.slice(0, 1), some.count, some.stride}, floats);
@@ -95,7 +97,7 @@ struct Subjects {
       {"add",
        [this] {
          rotaq_index* fresh = nullptr;
-         rotaq_index_new(some.dim, nullptr, &fresh);
+         rotaq_index_new(some.dim, &c_options, &fresh);
          const rotaq_status status = rotaq_index_add(fresh, &c_some, nullptr, nullptr);
          rotaq_index_free(fresh);
          return status;
@@ -115,9 +117,12 @@ extern "C" {
 
 // Later calls take the first `batch` rows. The cache holds the first `tokens`.
 void prepare(const float* rows, size_t count, size_t dim, size_t batch, size_t tokens,
-             size_t threads) {
+             size_t threads, const char* method, const char* rotation) {
   rotaq::set_num_threads(threads);
-  subjects = std::make_unique<Subjects>(rotaq::Rows(rows, count, dim), batch, tokens);
+  subjects =
+      std::make_unique<Subjects>(rotaq::Rows(rows, count, dim), batch, tokens,
+                                 rotaq::IndexOptions{.method = rotaq::parse_method(method),
+                                                     .rotation = rotaq::parse_rotation(rotation)});
 }
 
 void repeat_in_cpp(const char* name, size_t times) {

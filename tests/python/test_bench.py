@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-CASES = """add changes filters interfaces memory partitioned recall rotations scale scan search
-storage threads"""
+CASES = """add changes filters interfaces memory methods partitioned recall rotations scale scan
+search storage threads"""
 
 
 def test_every_case_gives_a_table(tmp_path):

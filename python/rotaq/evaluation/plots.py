@@ -63,12 +63,16 @@ def draw_histograms(panel: Any, samples: Mapping[str, Any], label: str) -> None:
     panel.locator_params(axis="x", nbins=5)
 
 
-def draw_bars(panel: Any, rows: Sequence[dict[str, Any]], by: str, value: str) -> None:
+def draw_bars(
+    panel: Any, rows: Sequence[dict[str, Any]], by: str, value: str, log: bool = False
+) -> None:
     colors = [f"C{place}" for place in range(len(rows))]
-    bars = panel.barh([row[by] for row in rows], [row[value] for row in rows], color=colors)
+    bars = panel.barh(
+        [row[by] for row in rows], [row[value] for row in rows], color=colors, log=log
+    )
     panel.bar_label(bars, fmt="%.3g", padding=2)
     panel.invert_yaxis()
-    panel.margins(x=0.2)
+    panel.margins(x=0.3)
     panel.set(xlabel=value)
 
 
