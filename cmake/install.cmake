@@ -4,6 +4,9 @@ include(GNUInstallDirs)
 
 set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/rotaq)
 install(TARGETS rotaq EXPORT rotaq-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(ROTAQ_CUDA)
+  install(TARGETS rotaq_cuda EXPORT rotaq-targets)
+endif()
 install(DIRECTORY include/rotaq TYPE INCLUDE)
 install(EXPORT rotaq-targets NAMESPACE rotaq:: DESTINATION ${config_dir})
 

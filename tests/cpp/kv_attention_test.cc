@@ -69,18 +69,8 @@ TEST(KVAttention, RandomShapesAndOptionsMatchTheDefinition) {
     const Tensor queries(heads * (1 + random.below(5)),
                          1 + random.below(std::min<size_t>(count, 30)), dim, round + 500);
     const std::vector<float> sinks = gaussian(1, queries.heads, round).values;
-    std::vector<uint8_t> mask(queries.tokens * count);
-    for (uint8_t& byte : mask) byte = random.below(2) == 0 ? 0 : 1 + random.below(255);
-
-    AttentionOptions options{.causal = random.below(4) != 0};
-    if (random.below(2) == 0) options.scale = 0.3F;
-    if (random.below(2) == 0) options.window = 1 + random.below(count + 10);
-    if (random.below(2) == 0) options.softcap = random.below(2) == 0 ? 1.5F : 1e6F;
-    if (random.below(2) == 0) options.sinks = sinks;
-    if (random.below(2) == 0) {
-      options.mask =
-          Rows(mask.data(), random.below(2) == 0 ? 1 : queries.tokens, count - random.below(count));
-    }
+    std::vector<uint8_t> mask;
+    const AttentionOptions options = random_options(random, queries.tokens, count, sinks, mask);
     expect_as_on_decoded(cache, queries, options, 0.002);
   }
 }

@@ -79,6 +79,24 @@ inline bool sees(const AttentionOptions& options, size_t query, size_t queries, 
   return token + mask.dim >= tokens && row[token + mask.dim - tokens] != 0;
 }
 
+// For so many queries and `count` tokens. They may view `sinks`, and `mask`, which this fills.
+inline AttentionOptions random_options(detail::Random& random, size_t queries, size_t count,
+                                       std::span<const float> sinks, std::vector<uint8_t>& mask) {
+  mask.resize(queries * count);
+  for (uint8_t& byte : mask) byte = random.below(2) == 0 ? 0 : 1 + random.below(255);
+
+  AttentionOptions options{.causal = random.below(4) != 0};
+  if (random.below(2) == 0) options.scale = 0.3F;
+  if (random.below(2) == 0) options.window = 1 + random.below(count + 10);
+  if (random.below(2) == 0) options.softcap = random.below(2) == 0 ? 1.5F : 1e6F;
+  if (random.below(2) == 0) options.sinks = sinks;
+  if (random.below(2) == 0) {
+    options.mask =
+        Rows(mask.data(), random.below(2) == 0 ? 1 : queries, count - random.below(count));
+  }
+  return options;
+}
+
 // Attention by its definition, in double precision.
 inline Tensor attend(const Tokens& cache, const Tensor& queries,
                      const AttentionOptions& options = {}) {
