@@ -18,8 +18,9 @@ install_packages() {
   ((${#missing[@]})) || return 0
   ((EUID == 0)) || sudo=(sudo)
   echo "Installing ${missing[*]}"
-  "${sudo[@]}" apt-get -qq update
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+  # apt refuses to run twice at once, so the scripts of one checkout take turns.
+  flock scripts/setup.sh "${sudo[@]}" apt-get -qq update
+  flock scripts/setup.sh "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
 }
 
