@@ -84,7 +84,7 @@ def test_perplexity_is_the_models_loss_and_scored_tokens_read_the_quantized_ones
     erased = contenders.simulated("erased", Erase(), exact_first=0, exact_recent=0)
     plain, empty = fidelity.measure(subject, [erased], 512, 1).rows
     ids = torch.tensor(subject.passages(512, 1))
-    loss = subject.model(ids, labels=ids.masked_fill(torch.arange(512) < 384, -100)).loss
+    loss = subject.model(ids, labels=ids.masked_fill(torch.arange(512) <= 384, -100)).loss
     assert plain["perplexity"] == pytest.approx(loss.exp().item(), rel=1e-4)
     assert empty["KL divergence"] > 0.1
     assert empty["bits a value"] < 2  # What is left of an unfinished block.

@@ -49,7 +49,7 @@ def measure(subject: Subject, contenders: Sequence[Contender], context: int, cou
 
 def _read(subject: Subject, contender: Contender, passage: list[int]) -> tuple[Tensor, int]:
     """The scored tokens' log-probabilities, and the sum of the cache's sizes after each call."""
-    prompt = len(passage) - 1 - len(passage) // 4
+    prompt = len(passage) * 3 // 4
     reader = contender.reader(subject.model)
     reader.read(passage[:prompt], keep=1)
     logits, size = [], 0
