@@ -42,12 +42,10 @@ template <size_t kCount>
 ROTAQ_INLINE void transpose_bits(U8 (&planes)[kCount]) {
   unroll<3>([&](auto stage) ROTAQ_INLINE_LAMBDA {
     constexpr int kStep = 1 << stage;
-    const U8 keep = hn::Set(kU8, stage == 0 ? 0x55 : stage == 1 ? 0x33 : 0x0F);
+    const U8 keep = repeated(stage == 0 ? 0x55 : stage == 1 ? 0x33 : 0x0F);
     unroll<kCount>([&](auto p) ROTAQ_INLINE_LAMBDA {
       if constexpr ((p & kStep) == 0 && p + kStep < kCount) {
-        const U8 low = planes[p];
-        planes[p] = select_bits(keep, low, shift_dirty<kStep>(planes[p + kStep]));
-        planes[p + kStep] = select_bits(keep, shift_dirty<-kStep>(low), planes[p + kStep]);
+        exchange_bits<kStep>(keep, planes[p], planes[p + kStep]);
       }
     });
   });
@@ -88,7 +86,7 @@ HWY_INLINE void unpack_unit(const Codebook& book, const U8 (&planes)[kFormat.wid
     unroll<kDigits>([&](auto digit) ROTAQ_INLINE_LAMBDA {
       const U8 bytes = lookup_bytes<kIndexBits>(book.bytes[digit].data(), index);
       if constexpr (kFolded) {
-        use(t, digit, flip_where(hn::TestBit(negative, hn::Set(kU8, 1 << t)), bytes));
+        use(t, digit, flip_where(hn::TestBit(negative, repeated(1 << t)), bytes));
       } else {
         use(t, digit, bytes);
       }

@@ -126,7 +126,9 @@ class Attention {
           pages[count++] = slot.page.get();
         }
       }
-      if (count > 0) attend_span(format_, tile, {{pages.data(), count}, visible}, softmax);
+      if (count == 0) continue;
+      const auto following = division_.spans[std::min(s + 1, division_.spans.size() - 1)];
+      attend_span(format_, tile, {{pages.data(), count}, visible, following}, softmax);
     }
   }
 

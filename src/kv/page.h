@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <type_traits>
 #include <vector>
@@ -24,7 +25,8 @@ struct Balance {
 struct Page {
   Page(bool coded, size_t capacity, size_t head_bytes, size_t heads)
       : coded(coded), capacity(capacity), head_bytes(head_bytes) {
-    bytes.resize(heads * head_bytes + page_slack(coded), 0);
+    bytes.resize(heads * head_bytes + page_slack(coded));
+    std::memset(bytes.data(), 0, bytes.size());
   }
 
   [[nodiscard]] uint8_t* head(size_t index) { return bytes.data() + index * head_bytes; }

@@ -22,6 +22,9 @@ static_assert(kWordColumns == kPageTokens);
 constexpr float kFineShare = 1.0F / 8;
 constexpr float kNegligibleShare = 0x1p-22F;
 
+// Memory is asked for this many steps before it is read.
+constexpr size_t kLookahead = 2;
+
 // What a level's second byte is worth.
 constexpr float kSecondByte = 1.0F / 256;
 
@@ -76,6 +79,7 @@ class SpanAttention {
   }
 
   void run_coded() {
+    plan_steps();
     prepare_queries();
     for (size_t p = 0; p < span_.pages.size(); ++p) score_page(p);
     exponentiate_rows();
@@ -86,9 +90,17 @@ class SpanAttention {
   [[nodiscard]] Strided<float> logits(size_t page) const {
     return logits_.columns_from(page * kPageTokens);
   }
-  // The last page stands in for those after it.
-  [[nodiscard]] const uint8_t* head_of(size_t page) const {
-    return span_.pages[std::min(page, span_.pages.size() - 1)]->head(tile_.head);
+
+  void plan_steps() {
+    const size_t pages = span_.pages.size();
+    for (size_t p = 0; p < pages; ++p) {
+      steps_[p] = span_.pages[p]->head(tile_.head);
+      steps_[pages + p] = steps_[p] + format_.values_at();
+    }
+    for (size_t p = 0; p < kLookahead; ++p) {
+      const Slot& slot = span_.following[std::min(p, span_.following.size() - 1)];
+      steps_[2 * pages + p] = slot.page->head(tile_.head);
+    }
   }
 
   [[nodiscard]] std::array<float, kPageTokens> padded_scales(size_t page,
@@ -130,15 +142,16 @@ class SpanAttention {
     }
   }
 
-  // Unpacks one part of the keys or values that start `offset` into a page's head.
+  // Unpacks one part of a step's keys or values.
   template <class Unpack>
-  PanelTarget unpack(const PageCodec& codec, const Part& part, size_t page, size_t offset,
+  PanelTarget unpack(const PageCodec& codec, const Part& part, size_t step,
                      const Unpack& unpack_run) {
+    prefetch(steps_[step + kLookahead], codec.planes_at());
     const size_t bytes = round_up(part.columns, kPanelRows) * kPageTokens;
     PanelTarget target{at_least(work_.panels, 2 * bytes), bytes, 0};
     for (const Run& run : part.runs) {
-      const size_t at = offset + codec.planes_at(run.offset);
-      unpack_run(run, head_of(page) + at, head_of(page + 2) + at, target);
+      const size_t at = codec.planes_at(run.offset);
+      unpack_run(run, steps_[step] + at, steps_[step + kLookahead] + at, target);
       target.column += round_up(run.count, kWordBits);
     }
     return target;
@@ -146,15 +159,15 @@ class SpanAttention {
 
   void score_page(size_t p) {
     const PageCodec& codec = format_.keys;
-    prefetch(head_of(p + 2), codec.planes_at());
-    prefetch(head_of(p + 2) + format_.mean_at(), format_.coded_head_bytes() - format_.mean_at());
-    prefetch(head_of(p) + format_.values_at(), format_.values.planes_at());
+    prefetch(steps_[std::min(p + kLookahead, span_.pages.size() - 1)] + format_.mean_at(),
+             format_.coded_head_bytes() - format_.mean_at());
+    prefetch(steps_[p] + format_.values_at(), format_.values.planes_at());
     start_logits(tile_.queries, tile_.rows, format_.mean(*span_.pages[p], tile_.head), codec.dim(),
                  logits(p));
     for (size_t index = 0; index < codec.parts().size(); ++index) {
       const Part& part = codec.parts()[index];
-      const PanelTarget levels = unpack(codec, part, p, 0, unpack_keys);
-      const Bfloat* scales = PageCodec::scales(head_of(p), index);
+      const PanelTarget levels = unpack(codec, part, p, unpack_keys);
+      const Bfloat* scales = PageCodec::scales(steps_[p], index);
       Digits& queries = work_.queries[index];
       queries.add_products(levels.panels, 1, scales, logits(p));
       if (!part.fine) continue;
@@ -174,7 +187,7 @@ class SpanAttention {
     const Strided<float> peaks{at_least(work_.vector, pages * tile_.rows), tile_.rows};
     std::array<float, kTileRows> all_peaks{};
     for (size_t p = 0; p < pages; ++p) {
-      weigh(logits(p), tile_.rows, PageCodec::scales(head_of(p) + format_.values_at(), index),
+      weigh(logits(p), tile_.rows, PageCodec::scales(steps_[pages + p], index),
             weights.columns_from(p * kPageTokens), peaks[p]);
       for (size_t r = 0; r < tile_.rows; ++r) all_peaks[r] += peaks[p][r];
     }
@@ -190,8 +203,7 @@ class SpanAttention {
                    fine ? Rounding::fine : Rounding::dithered);
       }
       if (digits.empty()) continue;
-      const PanelTarget levels =
-          unpack(format_.values, part, p, format_.values_at(), unpack_values);
+      const PanelTarget levels = unpack(format_.values, part, pages + p, unpack_values);
       for (size_t column = 0; column < part.columns; column += kPanelRows) {
         const uint8_t* panel = levels.panels + column * kPageTokens;
         const Strided<float> sums = softmax_.sums().columns_from(part.first + column);
@@ -207,6 +219,8 @@ class SpanAttention {
   Softmax& softmax_;
   Scratch& work_;
   Strided<float> logits_;  // By row, then page and token.
+  // What is read, in order: each page's keys, each page's values, and the next span's first keys.
+  std::array<const uint8_t*, 2 * kSpanPages + kLookahead> steps_{};
 };
 
 }  // namespace

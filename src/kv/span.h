@@ -46,6 +46,7 @@ struct Tile {
 struct Span {
   std::span<const Page* const> pages;
   Strided<const uint64_t> visible;
+  std::span<const Slot> following;  // What is likely to be read next.
 };
 
 // Adds the span's tokens to `softmax`: one pass over the keys, then one over the values.

@@ -150,6 +150,20 @@ ROTAQ_INLINE U8 select_bits(U8 mask, U8 yes, U8 no) {
 #endif
 }
 
+// Exchanges the bits of `high` under `mask` with those of `low` that lie kBits further up.
+template <int kBits>
+ROTAQ_INLINE void exchange_bits(U8 mask, U8& low, U8& high) {
+#if ROTAQ_AVX512
+  const U8 before = low;
+  low = select_bits(mask, low, shift_dirty<kBits>(high));
+  high = select_bits(mask, shift_dirty<-kBits>(before), high);
+#else
+  const U8 differing = hn::And(mask, hn::Xor(shift_dirty<-kBits>(low), high));
+  low = hn::Xor(low, shift_dirty<kBits>(differing));
+  high = hn::Xor(high, differing);
+#endif
+}
+
 // Shifts each 64-bit lane left, and fills it with the top bits of `below`.
 template <int kBits>
 HWY_INLINE Vec<uint64_t> shift_in(Vec<uint64_t> v, Vec<uint64_t> below) {
@@ -189,6 +203,10 @@ HWY_INLINE V in_register(V v) {
   return v;
 }
 
+// A constant for the inside of a loop. GCC would build a plain one anew at each use, from an
+// integer register, rather than read it back from the stack.
+HWY_INLINE U8 repeated(uint8_t byte) { return in_register(hn::Set(kU8, byte)); }
+
 // table[index % 2^kBits] in each byte. `table` is aligned, and repeats up to 64 entries or more.
 template <int kBits>
 ROTAQ_INLINE U8 lookup_bytes(const uint8_t* table, U8 index) {
@@ -206,12 +224,12 @@ ROTAQ_INLINE U8 lookup_bytes(const uint8_t* table, U8 index) {
 #else
   constexpr int kDirect = 4;
   if constexpr (kBits <= 4) {
-    return hn::TableLookupBytes(hn::LoadDup128(kU8, table), hn::And(index, hn::Set(kU8, 15)));
+    return hn::TableLookupBytes(hn::LoadDup128(kU8, table), hn::And(index, repeated(15)));
   }
 #endif
   if constexpr (kBits > kDirect) {
     constexpr int kHalf = 1 << (kBits - 1);
-    return hn::IfThenElse(hn::TestBit(index, hn::Set(kU8, kHalf)),
+    return hn::IfThenElse(hn::TestBit(index, repeated(kHalf)),
                           lookup_bytes<kBits - 1>(table + kHalf, index),
                           lookup_bytes<kBits - 1>(table, index));
   }
