@@ -2,12 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
 #include "base/memory.h"
 #include "base/strided.h"
 #include "kv/layout.h"
-#include "simd/byte_matrix.h"
+#include "kv/products.h"
 
 namespace rotaq::detail {
 
@@ -21,13 +20,14 @@ enum class Rounding : uint8_t {
   fine,
 };
 
-// Rows of floats as rows of signed bytes, the digits, to multiply panels of level bytes by.
+// Rows of floats as rows of signed bytes, the digits, to multiply level bytes by.
 class Digits {
  public:
-  // What one digit stands for: its bytes times `gain` belong to row `row`.
+  // What one digit stands for: its bytes, which add up to `sum`, times `gain` belong to row `row`.
   struct Term {
     size_t row;
     float gain;
+    int32_t sum;
   };
 
   // Makes room for `rows` rows of `depth` values, a multiple of 16, and forgets all earlier ones.
@@ -36,17 +36,20 @@ class Digits {
   void add(size_t row, const float* values, float peak, Rounding rounding);
   [[nodiscard]] bool empty() const { return count_ == 0; }
 
-  // out[row][r] += gain * scales[r] * <row, the odd integers that panel row r's bytes stand for>,
-  // for each r below 64. Null scales are ones. The rows of `out` start on a cache line.
-  void add_products(const uint8_t* panel, float gain, const Bfloat* scales, Strided<float> out);
+  // Where to put the products of these digits with `blocks` of 64 rows of levels.
+  Products products(size_t blocks);
+  // out[row][r] += scales[r] * <row, row r of the block's levels>, for each r below 64, where a
+  // level is the odd integer that its first byte stands for. `fine` adds the second bytes' share.
+  // Null scales are ones. The rows of `out` start on a cache line.
+  void add_products(const Products& products, size_t block, bool fine, const Bfloat* scales,
+                    Strided<float> out) const;
 
  private:
   size_t depth_ = 0;
   size_t count_ = 0;
   Buffer<int8_t> bytes_;
-  Buffer<ByteWeights> weights_;
   Buffer<Term> terms_;
-  Buffer<int32_t> products_;
+  Buffer<int32_t> sums_;
 };
 
 }  // namespace rotaq::detail

@@ -7,7 +7,6 @@
 
 #include "kv/digits.h"
 #include "kv/softmax.h"
-#include "kv/unpack.h"
 #include "simd/floats.h"
 #include "simd/word_matrix.h"
 
@@ -25,14 +24,10 @@ constexpr float kNegligibleShare = 0x1p-22F;
 // Memory is asked for this many steps before it is read.
 constexpr size_t kLookahead = 2;
 
-// What a level's second byte is worth.
-constexpr float kSecondByte = 1.0F / 256;
-
 struct Scratch {
   Buffer<float> logits;
   Buffer<float> weights;
   Buffer<float> vector;
-  Buffer<uint8_t> panels;
   std::array<Digits, 2> queries;  // For each Part.
   Digits digits;
 };
@@ -142,19 +137,17 @@ class SpanAttention {
     }
   }
 
-  // Unpacks one part of a step's keys or values.
-  template <class Unpack>
-  PanelTarget unpack(const PageCodec& codec, const Part& part, size_t step,
-                     const Unpack& unpack_run) {
+  // Multiplies one part of a step's keys or values.
+  template <class Multiply>
+  void multiply_part(const PageCodec& codec, const Part& part, size_t step,
+                     const Multiply& multiply_run, const Products& products) {
     prefetch(steps_[step + kLookahead], codec.planes_at());
-    const size_t bytes = round_up(part.columns, kPanelRows) * kPageTokens;
-    PanelTarget target{at_least(work_.panels, 2 * bytes), bytes, 0};
+    size_t column = 0;
     for (const Run& run : part.runs) {
       const size_t at = codec.planes_at(run.offset);
-      unpack_run(run, steps_[step] + at, steps_[step + kLookahead] + at, target);
-      target.column += round_up(run.count, kWordBits);
+      multiply_run(run, column, steps_[step] + at, steps_[step + kLookahead] + at, products);
+      column += round_up(run.count, kWordBits);
     }
-    return target;
   }
 
   void score_page(size_t p) {
@@ -166,12 +159,10 @@ class SpanAttention {
                  logits(p));
     for (size_t index = 0; index < codec.parts().size(); ++index) {
       const Part& part = codec.parts()[index];
-      const PanelTarget levels = unpack(codec, part, p, unpack_keys);
-      const Bfloat* scales = PageCodec::scales(steps_[p], index);
       Digits& queries = work_.queries[index];
-      queries.add_products(levels.panels, 1, scales, logits(p));
-      if (!part.fine) continue;
-      queries.add_products(levels.panels + levels.fine_offset, kSecondByte, scales, logits(p));
+      const Products products = queries.products(1);
+      multiply_part(codec, part, p, multiply_keys, products);
+      queries.add_products(products, 0, part.fine, PageCodec::scales(steps_[p], index), logits(p));
     }
     finish_logits(logits(p), tile_.rows, tile_.softcap, span_.visible[p]);
   }
@@ -193,6 +184,7 @@ class SpanAttention {
     }
 
     Digits& digits = work_.digits;
+    const size_t blocks = ceil_div(part.columns, kPageTokens);
     for (size_t p = 0; p < pages; ++p) {
       digits.reset(tile_.rows, kPageTokens);
       for (size_t r = 0; r < tile_.rows; ++r) {
@@ -203,12 +195,11 @@ class SpanAttention {
                    fine ? Rounding::fine : Rounding::dithered);
       }
       if (digits.empty()) continue;
-      const PanelTarget levels = unpack(format_.values, part, pages + p, unpack_values);
-      for (size_t column = 0; column < part.columns; column += kPanelRows) {
-        const uint8_t* panel = levels.panels + column * kPageTokens;
-        const Strided<float> sums = softmax_.sums().columns_from(part.first + column);
-        digits.add_products(panel, 1, nullptr, sums);
-        if (part.fine) digits.add_products(panel + levels.fine_offset, kSecondByte, nullptr, sums);
+      const Products products = digits.products(blocks);
+      multiply_part(format_.values, part, pages + p, multiply_values, products);
+      for (size_t block = 0; block < blocks; ++block) {
+        digits.add_products(products, block, part.fine, nullptr,
+                            softmax_.sums().columns_from(part.first + block * kPageTokens));
       }
     }
   }

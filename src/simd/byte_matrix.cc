@@ -47,9 +47,8 @@ void multiply_panel(const uint8_t* panel, size_t depth, const ByteWeights* weigh
   for (; w + kTileWeights <= count; w += kTileWeights) {
     multiply_tile<kTileWeights>(panel, depth, weights + w, out + w * kPanelRows);
   }
-  unroll<kTileWeights, 1>([&](auto left) ROTAQ_INLINE_LAMBDA {
-    if (w + left == count) multiply_tile<left>(panel, depth, weights + w, out + w * kPanelRows);
-  });
+  for (; w + 2 <= count; w += 2) multiply_tile<2>(panel, depth, weights + w, out + w * kPanelRows);
+  if (w < count) multiply_tile<1>(panel, depth, weights + w, out + w * kPanelRows);
 }
 
 int32_t sum_bytes(const int8_t* values, size_t count) {

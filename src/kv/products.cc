@@ -1,10 +1,10 @@
-#include "kv/unpack.h"
+#include "kv/products.h"
 
 #include "kv/page_codec.h"
 #include "simd/isa.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kv/unpack.cc"
+#define HWY_TARGET_INCLUDE "kv/products.cc"
 #include <hwy/foreach_target.h>
 
 #include "codec/unpack-inl.h"
@@ -12,13 +12,45 @@
 HWY_BEFORE_NAMESPACE();
 namespace rotaq::detail::HWY_NAMESPACE {
 
-static_assert(kPageTokens == kPanelRows);
+// Adds the products of 32 levels in each lane, which are a quad in each of eight vectors, to the
+// sums of kCount digits. Several digits at once hide the latency of a dot product.
+template <size_t kCount>
+HWY_INLINE void add_dots(const U8 (&levels)[8], Strided<const int8_t> digits, bool first,
+                         int32_t* sums) {
+  I32 dots[kCount];
+  unroll<kCount>([&](auto d) ROTAQ_INLINE_LAMBDA {
+    dots[d] = first ? hn::Zero(kI32) : hn::Load(kI32, sums + d * kPageTokens);
+  });
+  unroll<8>([&](auto t) ROTAQ_INLINE_LAMBDA {
+    unroll<kCount>([&](auto d) ROTAQ_INLINE_LAMBDA {
+      const I8 quad = broadcast_quad(digits[d] + place_in_word(0, t));
+      dots[d] = in_register(dot_bytes(dots[d], levels[t], quad));
+    });
+  });
+  unroll<kCount>([&](auto d)
+                     ROTAQ_INLINE_LAMBDA { hn::Store(dots[d], kI32, sums + d * kPageTokens); });
+}
 
-// Unpacks a word in each lane into eight quads of a panel. plane(p) is the words of plane p, and
+HWY_INLINE void add_dots(const U8 (&levels)[8], const Products& products, size_t depth,
+                         int32_t* sums) {
+  constexpr size_t kAtOnce = kRegisters == 16 ? 2 : 4;
+  Strided<const int8_t> digits = products.digits.columns_from(depth);
+  size_t left = products.count;
+  const auto add = [&](auto count) ROTAQ_INLINE_LAMBDA {
+    for (; left >= count; left -= count, sums += count * kPageTokens) {
+      add_dots<count>(levels, digits, depth == 0, sums);
+      digits = digits.rows_from(count);
+    }
+  };
+  add(std::integral_constant<size_t, kAtOnce>{});
+  add(std::integral_constant<size_t, 1>{});
+}
+
+// Multiplies a word in each lane, which starts at `depth`. plane(p) is the words of plane p, and
 // path(k), for the trellis, the path bits of k coordinates before those.
 template <Format kFormat, class Plane, class Path>
-HWY_INLINE void unpack_words(const Codebook& book, const Plane& plane, const Path& path,
-                             uint8_t* out, size_t fine_offset) {
+HWY_INLINE void multiply_unit(const Codebook& book, const Plane& plane, const Path& path,
+                              const Products& products, size_t depth, int32_t* sums) {
   // With its subset spelled out, a trellis code is a plain one with a bit more.
   constexpr Format kPlain{kFormat.level_bits(), false};
   U8 planes[kPlain.width];
@@ -37,10 +69,14 @@ HWY_INLINE void unpack_words(const Codebook& book, const Plane& plane, const Pat
     planes[kFormat.width] = parity(std::integral_constant<unsigned, kSubsetLowMask>{});
   }
   U8 unused = hn::Zero(kU8);
-  unpack_unit<kPlain, (kFormat.width >= kFineWidth ? 2 : 1)>(
-      book, planes, unused, [&](auto t, auto digit, U8 bytes) ROTAQ_INLINE_LAMBDA {
-        hn::Store(bytes, kU8, out + digit * fine_offset + panel_offset(0, place_in_word(0, t)));
-      });
+  constexpr size_t kBytes = kFormat.width >= kFineWidth ? 2 : 1;
+  U8 levels[kBytes][8];
+  unpack_unit<kPlain, kBytes>(book, planes, unused,
+                              [&](auto t, auto byte, U8 found)
+                                  ROTAQ_INLINE_LAMBDA { levels[byte][t] = found; });
+  for (size_t byte = 0; byte < kBytes; ++byte) {
+    add_dots(levels[byte], products, depth, sums + byte * products.fine_offset);
+  }
 }
 
 // Widens the bytes after a key run's last whole word to words, laid out like the others.
@@ -59,8 +95,8 @@ void widen_key_tail(PlaneLayout layout, const uint8_t* planes, uint32_t* words) 
 }
 
 template <Format kFormat>
-HWY_NOINLINE void unpack_keys_in(const Run& run, const uint8_t* planes, const uint8_t* upcoming,
-                                 const PanelTarget target) {
+HWY_NOINLINE void multiply_keys_in(const Run& run, size_t column, const uint8_t* planes,
+                                   const uint8_t* upcoming, const Products products) {
   const PlaneLayout layout{kFormat.width, run.count};
   const Codebook& book = *run.codebook;
   HWY_ALIGN static constexpr uint8_t kStart[kPageTokens * 4] = {};
@@ -73,7 +109,6 @@ HWY_NOINLINE void unpack_keys_in(const Run& run, const uint8_t* planes, const ui
       widen_key_tail(layout, planes, tail);
       words = reinterpret_cast<const uint8_t*>(tail);
     }
-    uint8_t* out = target.panels + panel_offset(0, target.column + word * kWordBits);
     for (size_t at = 0; at < kPageTokens * 4; at += kVectorBytes) {
       const auto plane = [&](size_t p) ROTAQ_INLINE_LAMBDA {
         hwy::Prefetch(later + layout.key_word(0, p) + at);
@@ -86,15 +121,16 @@ HWY_NOINLINE void unpack_keys_in(const Run& run, const uint8_t* planes, const ui
                            hn::Or(hn::ShiftLeft<back>(hn::BitCast(kU32, now)),
                                   hn::ShiftRight<kWordBits - back>(hn::BitCast(kU32, before))));
       };
-      unpack_words<kFormat>(book, plane, path, out + at, target.fine_offset);
+      multiply_unit<kFormat>(book, plane, path, products, column + word * kWordBits,
+                             products.sums + at / 4);
     }
     earlier = words + layout.key_word(0, kFormat.width - 1);
   }
 }
 
 template <Format kFormat>
-HWY_NOINLINE void unpack_values_in(const Run& run, const uint8_t* planes, const uint8_t* upcoming,
-                                   const PanelTarget target) {
+HWY_NOINLINE void multiply_values_in(const Run& run, size_t column, const uint8_t* planes,
+                                     const uint8_t* upcoming, const Products products) {
   const PlaneLayout layout{kFormat.width, run.count};
   const Codebook& book = *run.codebook;
   for (size_t half = 0; half < 2; ++half) {
@@ -109,26 +145,24 @@ HWY_NOINLINE void unpack_values_in(const Run& run, const uint8_t* planes, const 
             hn::LoadU(kU8, planes + layout.value_word(half, kFormat.width - 1, first) - 4 * back);
         return first > 0 ? bits : hn::IfThenZeroElse(hn::FirstN(kU8, 4 * back), bits);
       };
-      const size_t column = target.column + first;
-      uint8_t* panel = target.panels + column / kPanelRows * (kPanelRows * kPageTokens);
-      unpack_words<kFormat>(book, plane, path,
-                            panel + panel_offset(column % kPanelRows, half * kWordBits),
-                            target.fine_offset);
+      const size_t block = (column + first) / kPageTokens;
+      const size_t at = block * products.count * kPageTokens + (column + first) % kPageTokens;
+      multiply_unit<kFormat>(book, plane, path, products, half * kWordBits, products.sums + at);
     }
   }
 }
 
-void unpack_keys(const Run& run, const uint8_t* planes, const uint8_t* upcoming,
-                 const PanelTarget& target) {
+void multiply_keys(const Run& run, size_t column, const uint8_t* planes, const uint8_t* upcoming,
+                   const Products& products) {
   with_format(run.format(), [&](auto format) {
-    unpack_keys_in<decltype(format)::value>(run, planes, upcoming, target);
+    multiply_keys_in<decltype(format)::value>(run, column, planes, upcoming, products);
   });
 }
 
-void unpack_values(const Run& run, const uint8_t* planes, const uint8_t* upcoming,
-                   const PanelTarget& target) {
+void multiply_values(const Run& run, size_t column, const uint8_t* planes, const uint8_t* upcoming,
+                     const Products& products) {
   with_format(run.format(), [&](auto format) {
-    unpack_values_in<decltype(format)::value>(run, planes, upcoming, target);
+    multiply_values_in<decltype(format)::value>(run, column, planes, upcoming, products);
   });
 }
 
@@ -138,14 +172,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace rotaq::detail {
 
-void unpack_keys(const Run& run, const uint8_t* planes, const uint8_t* upcoming,
-                 const PanelTarget& target) {
-  ROTAQ_DISPATCH(unpack_keys)(run, planes, upcoming, target);
+void multiply_keys(const Run& run, size_t column, const uint8_t* planes, const uint8_t* upcoming,
+                   const Products& products) {
+  ROTAQ_DISPATCH(multiply_keys)(run, column, planes, upcoming, products);
 }
 
-void unpack_values(const Run& run, const uint8_t* planes, const uint8_t* upcoming,
-                   const PanelTarget& target) {
-  ROTAQ_DISPATCH(unpack_values)(run, planes, upcoming, target);
+void multiply_values(const Run& run, size_t column, const uint8_t* planes, const uint8_t* upcoming,
+                     const Products& products) {
+  ROTAQ_DISPATCH(multiply_values)(run, column, planes, upcoming, products);
 }
 
 }  // namespace rotaq::detail
