@@ -55,6 +55,7 @@ struct Bfloat {
     return {static_cast<uint16_t>((std::bit_cast<uint32_t>(value) + 0x8000) >> 16)};
   }
   [[nodiscard]] constexpr float value() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
+  bool operator==(const Bfloat&) const = default;
 };
 
 }  // namespace rotaq::detail

@@ -84,28 +84,33 @@ void PageFormat::write(const float* key, const float* value, Page& page, size_t 
   exact.value_scales[token] = to_words(value, values.dim(), exact.values[token]);
 }
 
-void PageFormat::read(const Page& page, size_t head, Strided<float> key_rows,
-                      Strided<float> value_rows) const {
+void PageFormat::read_values(const Page& page, size_t head, Strided<float> rows) const {
+  if (page.coded) return values.decode(page.head(head) + values_at(), rows);
+  const auto exact = exact_head(page, head);
+  for (size_t token = 0; token < page.capacity; ++token) {
+    scale(exact.value_scales[token], exact.values[token], values.dim(), rows[token]);
+  }
+}
+
+void PageFormat::read_keys(const Page& page, size_t head, Strided<float> rows) const {
   const size_t dim = keys.dim();
   if (!page.coded) {
     const auto exact = exact_head(page, head);
     for (size_t token = 0; token < page.capacity; ++token) {
       const float key_scale = exact.key_scales[token];
       for (size_t channel = 0; channel < dim; ++channel) {
-        key_rows[token][channel] = key_scale * static_cast<float>(exact.keys[channel][token]);
+        rows[token][channel] = key_scale * static_cast<float>(exact.keys[channel][token]);
       }
-      scale(exact.value_scales[token], exact.values[token], values.dim(), value_rows[token]);
     }
     return;
   }
-  keys.decode(page.head(head), key_rows);
-  values.decode(page.head(head) + values_at(), value_rows);
+  keys.decode(page.head(head), rows);
   const Bfloat* center = mean(page, head);
   for (size_t channel = 0; channel < dim; ++channel) {
     const float factor = page.balance ? page.balance->factors[head * dim + channel].value() : 1;
     const float offset = center != nullptr ? center[channel].value() : 0;
     for (size_t token = 0; token < kPageTokens; ++token) {
-      key_rows[token][channel] = key_rows[token][channel] / factor + offset;
+      rows[token][channel] = rows[token][channel] / factor + offset;
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <memory>
 #include <type_traits>
+#include <unordered_set>
 #include <vector>
 
 #include "base/memory.h"
@@ -115,13 +116,36 @@ class PageFormat {
   // Stores one token of one head in an exact page.
   void write(const float* key, const float* value, Page& page, size_t head, size_t token) const;
   // Reads one head of any page, to its capacity.
+  void read_keys(const Page& page, size_t head, Strided<float> rows) const;
+  void read_values(const Page& page, size_t head, Strided<float> rows) const;
   void read(const Page& page, size_t head, Strided<float> key_rows,
-            Strided<float> value_rows) const;
+            Strided<float> value_rows) const {
+    read_keys(page, head, key_rows);
+    read_values(page, head, value_rows);
+  }
 
   const size_t heads;
   const KVOptions options;
   const PageCodec keys;
   const PageCodec values;
+};
+
+// Adds up memory, where a shared object counts only if it is not among the `counted` yet.
+struct Tally {
+  template <class T>
+  void add(const std::shared_ptr<T>& shared, size_t held) {
+    if (counted.insert(shared.get()).second) bytes += sizeof(T) + held;
+  }
+  void add(const std::shared_ptr<const PageFormat>& format) {
+    add(format, format->keys.bytes() + format->values.bytes());
+  }
+  void add(const std::shared_ptr<Page>& page) {
+    add(page, page->bytes.size() + kCacheLine);
+    if (page->balance) add(page->balance, page->balance->factors.size() * sizeof(Bfloat));
+  }
+
+  std::unordered_set<const void*>& counted;
+  size_t bytes;
 };
 
 }  // namespace rotaq::detail

@@ -69,46 +69,92 @@ void choose_factors(Strided<const float> keys, Tokens tokens, size_t dim,
   }
 }
 
-// Fills in this head's factors of `renewed`, if there is one; it is then the page's balance.
-void seal_head(const PageFormat& format, const Page& exact, size_t head, Balance* renewed,
-               std::span<const float> query_energy, Page& coded) {
-  thread_local Buffer<float> buffer;
-  const size_t dim = format.keys.dim();
-  const Strided<float> keys{at_least(buffer, (kPageTokens + 2) * (dim + format.values.dim())), dim};
-  float* vector = keys[kPageTokens];
-  const Strided<float> values{keys[kPageTokens + 2], format.values.dim()};
-  format.read(exact, head, keys, values);
-  format.values.encode(values, coded.head(head) + format.values_at());
+// One head of a page on its way from exact to coded. The values are done at once.
+class HeadSealer {
+ public:
+  HeadSealer(const PageFormat& format, const Page& exact, size_t head, Page& coded)
+      : format_(format), head_(head), coded_(coded), dim_(format.keys.dim()), keys_{nullptr, dim_} {
+    thread_local Buffer<float> buffer;
+    keys_.data = at_least(buffer, (kPageTokens + 2) * (dim_ + format.values.dim()));
+    const Strided<float> values{keys_[kPageTokens + 2], format.values.dim()};
+    format.read(exact, head, keys_, values);
+    format.values.encode(values, coded.head(head) + format.values_at());
+  }
 
-  Tokens typical = Tokens().set();
-  if (format.options.center || renewed != nullptr) {
-    mean_of(keys, typical, dim, vector);
-    typical = typical_tokens(keys, dim, vector, vector + dim);
+  // Fills in this head's factors of `renewed`, if there is one; it is then the page's balance.
+  void fit(Balance* renewed, std::span<const float> query_energy) {
+    Tokens typical = Tokens().set();
+    if (format_.options.center || renewed != nullptr) {
+      mean_of(keys_, typical, dim_, vector());
+      typical = typical_tokens(keys_, dim_, vector(), vector() + dim_);
+    }
+    if (format_.options.center) {
+      if (!typical.all()) mean_of(keys_, typical, dim_, vector());
+      std::transform(vector(), vector() + dim_, mean(), Bfloat::nearest);
+      subtract_mean();
+    }
+    if (renewed == nullptr) return;
+    choose_factors(keys_, typical, dim_,
+                   query_energy.empty() ? query_energy : query_energy.subspan(head_ * dim_, dim_),
+                   &renewed->factors[head_ * dim_]);
   }
-  if (format.options.center) {
-    if (!typical.all()) mean_of(keys, typical, dim, vector);
-    auto* mean = reinterpret_cast<Bfloat*>(coded.head(head) + format.mean_at());
-    std::transform(vector, vector + dim, mean, Bfloat::nearest);
-    to_floats(mean, Scalar::bfloat16, dim, vector);
+
+  void take_mean(const Bfloat* given) {
+    std::copy_n(given, dim_, mean());
+    subtract_mean();
+  }
+
+  void encode_keys() {
+    if (coded_.balance) {
+      to_floats(&coded_.balance->factors[head_ * dim_], Scalar::bfloat16, dim_, vector());
+      for (size_t token = 0; token < kPageTokens; ++token) {
+        multiply(keys_[token], vector(), dim_, keys_[token]);
+      }
+    }
+    format_.keys.encode(keys_, coded_.head(head_));
+  }
+
+ private:
+  [[nodiscard]] float* vector() const { return keys_[kPageTokens]; }  // Room for two.
+  [[nodiscard]] Bfloat* mean() const {
+    return reinterpret_cast<Bfloat*>(coded_.head(head_) + format_.mean_at());
+  }
+
+  void subtract_mean() {
+    to_floats(mean(), Scalar::bfloat16, dim_, vector());
     for (size_t token = 0; token < kPageTokens; ++token) {
-      combine(1, keys[token], -1, vector, dim, keys[token]);
+      combine(1, keys_[token], -1, vector(), dim_, keys_[token]);
     }
   }
-  if (renewed != nullptr) {
-    choose_factors(keys, typical, dim,
-                   query_energy.empty() ? query_energy : query_energy.subspan(head * dim, dim),
-                   &renewed->factors[head * dim]);
-  }
-  if (coded.balance) {
-    to_floats(&coded.balance->factors[head * dim], Scalar::bfloat16, dim, vector);
-    for (size_t token = 0; token < kPageTokens; ++token) {
-      multiply(keys[token], vector, dim, keys[token]);
-    }
-  }
-  format.keys.encode(keys, coded.head(head));
-}
+
+  const PageFormat& format_;
+  size_t head_;
+  Page& coded_;
+  size_t dim_;
+  Strided<float> keys_;
+};
 
 }  // namespace
+
+void observe_queries(const PageFormat& format, const Input& queries,
+                     std::vector<float>& query_energy) {
+  if (!format.options.balance || queries.tokens() == 0) return;
+  const size_t dim = format.keys.dim();
+  const size_t group = queries.array.heads / format.heads;
+  const float rate = kEnergyRate / static_cast<float>(group);
+  std::vector<float> updated = query_energy;
+  updated.resize(format.heads * dim);
+  std::array<float, kMaxHeadDim> squares;  // NOLINT(*-member-init): written before it is read.
+  for (size_t token = 0; token < queries.tokens(); ++token) {
+    for (size_t head = 0; head < queries.array.heads; ++head) {
+      float* energy = &updated[head / group * dim];
+      queries.read(head, token, squares.data());
+      multiply(squares.data(), squares.data(), dim, squares.data());
+      combine(1 - rate, energy, rate, squares.data(), dim, energy);
+    }
+  }
+  query_energy = std::move(updated);
+}
 
 std::shared_ptr<Page> seal(const PageFormat& format, const Slot& exact,
                            std::shared_ptr<const Balance> earlier,
@@ -121,7 +167,22 @@ std::shared_ptr<Page> seal(const PageFormat& format, const Slot& exact,
   auto coded = format.new_coded_page();
   coded->balance = renewed ? renewed : std::move(earlier);
   parallel_for(format.heads, [&](size_t head) {
-    seal_head(format, *exact.page, head, renewed.get(), query_energy, *coded);
+    HeadSealer sealer(format, *exact.page, head, *coded);
+    sealer.fit(renewed.get(), query_energy);
+    sealer.encode_keys();
+  });
+  return coded;
+}
+
+std::shared_ptr<Page> reseal(const PageFormat& format, const Page& exact,
+                             std::span<const Bfloat> means,
+                             std::shared_ptr<const Balance> balance) {
+  auto coded = format.new_coded_page();
+  coded->balance = std::move(balance);
+  parallel_for(format.heads, [&](size_t head) {
+    HeadSealer sealer(format, exact, head, *coded);
+    sealer.take_mean(&means[head * format.keys.dim()]);
+    sealer.encode_keys();
   });
   return coded;
 }

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <memory>
 #include <span>
+#include <vector>
 
+#include "kv/input.h"
 #include "kv/page.h"
 
 namespace rotaq::detail {
@@ -23,11 +25,20 @@ constexpr bool is_old(size_t made, size_t position) {
   return position - made >= std::min<size_t>(2048, 3 * made + 256);
 }
 
+// Adds these queries to `query_energy`, all or none.
+void observe_queries(const PageFormat& format, const Input& queries,
+                     std::vector<float>& query_energy);
+
 // Encodes a full exact page. It shares the balance of the coded page before it, `earlier`, unless
 // there is none or that is old. `query_energy` is the recent queries' squares by head and channel,
 // in any unit; it is empty if no query has been seen.
 std::shared_ptr<Page> seal(const PageFormat& format, const Slot& exact,
                            std::shared_ptr<const Balance> earlier,
                            std::span<const float> query_energy);
+
+// The same with given means, by head and channel, and a given balance. If they are those of the
+// page that these tokens were decoded from, the tokens get their old codes, and no new error.
+std::shared_ptr<Page> reseal(const PageFormat& format, const Page& exact,
+                             std::span<const Bfloat> means, std::shared_ptr<const Balance> balance);
 
 }  // namespace rotaq::detail

@@ -4,7 +4,6 @@
 #include <array>
 
 #include "kv/seal.h"
-#include "simd/floats.h"
 
 namespace rotaq::detail {
 namespace {
@@ -14,17 +13,10 @@ using Vector = std::array<float, kMaxHeadDim>;
 }  // namespace
 
 size_t Sequence::bytes(std::unordered_set<const void*>& counted) const {
-  size_t total = slots_.capacity() * sizeof(Slot) + query_energy_.size() * sizeof(float);
-  const auto count = [&](const auto& shared, size_t held) {
-    if (counted.insert(shared.get()).second) total += sizeof(*shared) + held;
-  };
-  count(format_, format_->keys.bytes() + format_->values.bytes());
-  for (const Slot& slot : slots_) {
-    count(slot.page, slot.page->bytes.size() + kCacheLine);
-    const auto& balance = slot.page->balance;
-    if (balance) count(balance, balance->factors.size() * sizeof(Bfloat));
-  }
-  return total;
+  Tally tally{counted, slots_.capacity() * sizeof(Slot) + query_energy_.size() * sizeof(float)};
+  tally.add(format_);
+  for (const Slot& slot : slots_) tally.add(slot.page);
+  return tally.bytes;
 }
 
 Slot& Sequence::writable_slot() {
@@ -57,30 +49,13 @@ void Sequence::stage(const Input& keys, const Input& values) {
   }
 }
 
-void Sequence::observe(const Input& queries) {
-  if (!format_->options.balance || queries.tokens() == 0) return;
-  const size_t dim = format_->keys.dim();
-  const size_t group = queries.array.heads / format_->heads;
-  const float rate = kEnergyRate / static_cast<float>(group);
-  std::vector<float> updated = query_energy_;
-  updated.resize(format_->heads * dim);
-  Vector squares;  // NOLINT(*-member-init): written before it is read.
-  for (size_t token = 0; token < queries.tokens(); ++token) {
-    for (size_t head = 0; head < queries.array.heads; ++head) {
-      float* energy = &updated[head / group * dim];
-      queries.read(head, token, squares.data());
-      multiply(squares.data(), squares.data(), dim, squares.data());
-      combine(1 - rate, energy, rate, squares.data(), dim, energy);
-    }
-  }
-  query_energy_ = std::move(updated);
-}
-
 void Sequence::settle(const std::optional<Input>& queries) {
   size_t observed = queries ? size() - queries->tokens() : size();
   const auto observe_up_to = [&](size_t position) {
     if (!queries || position <= observed) return;
-    observe(queries->slice(observed + queries->tokens() - size(), position - observed));
+    observe_queries(*format_,
+                    queries->slice(observed + queries->tokens() - size(), position - observed),
+                    query_energy_);
     observed = position;
   };
   for (size_t index = first_recent(); may_seal_after(0); ++index) {

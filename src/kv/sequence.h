@@ -38,7 +38,6 @@ class Sequence : public Slots<Page> {
  private:
   // The last slot, with a page that has room and that no other cache uses.
   Slot& writable_slot();
-  void observe(const Input& queries);
 
   std::vector<float> query_energy_;  // See `seal`.
 };

@@ -22,7 +22,7 @@ constexpr float kFineShare = 1.0F / 8;
 constexpr float kNegligibleShare = 0x1p-22F;
 
 // Memory is asked for this many steps before it is read.
-constexpr size_t kLookahead = 2;
+constexpr size_t kLookahead = 3;
 
 struct Scratch {
   Buffer<float> logits;
@@ -93,8 +93,8 @@ class SpanAttention {
       steps_[pages + p] = steps_[p] + format_.values_at();
     }
     for (size_t p = 0; p < kLookahead; ++p) {
-      const Slot& slot = span_.following[std::min(p, span_.following.size() - 1)];
-      steps_[2 * pages + p] = slot.page->head(tile_.head);
+      const PageRef& next = span_.following[std::min(p, span_.following.size() - 1)];
+      steps_[2 * pages + p] = next.page->head(tile_.head);
     }
   }
 

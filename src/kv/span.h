@@ -5,6 +5,7 @@
 #include <span>
 
 #include "kv/page.h"
+#include "kv/turn.h"
 
 namespace rotaq::detail {
 
@@ -41,12 +42,17 @@ struct Tile {
   float softcap;  // Zero for none.
 };
 
+struct PageRef {
+  const Page* page;
+  const Turn* turn = nullptr;  // Null unless its tokens have moved.
+};
+
 // Up to kSpanPages pages that are all exact, or all coded with one balance. Bit t of visible[p][r]
 // says whether row r sees token t of page p.
 struct Span {
   std::span<const Page* const> pages;
   Strided<const uint64_t> visible;
-  std::span<const Slot> following;  // What is likely to be read next.
+  std::span<const PageRef> following;  // What is likely to be read next.
 };
 
 // Adds the span's tokens to `softmax`: one pass over the keys, then one over the values.

@@ -72,7 +72,7 @@ size_t Visibility::end(size_t query) const {
   return options_.causal ? size_ - queries_ + query + 1 : size_;
 }
 
-uint64_t Visibility::of_query(const Slot& slot, size_t query) const {
+uint64_t Visibility::seen(const Slot& slot, size_t query) const {
   const size_t from = std::max(slot.first, begin(query));
   const size_t to = std::min(slot.end(), end(query));
   if (from >= to) return 0;
@@ -82,17 +82,6 @@ uint64_t Visibility::of_query(const Slot& slot, size_t query) const {
     bits = nonzero_bits(row + (from - (size_ - mask->dim)), to - from);
   }
   return bits << (from - slot.first);
-}
-
-bool Visibility::of_rows(const Slot& slot, size_t first, size_t rows, size_t group,
-                         uint64_t* bits) const {
-  uint64_t any = 0;
-  for (size_t r = 0, query = first / group; r < rows; ++query) {
-    const uint64_t seen = of_query(slot, query);
-    for (; r < std::min(rows, (query + 1) * group - first); ++r) bits[r] = seen;
-    any |= seen;
-  }
-  return any != 0;
 }
 
 }  // namespace rotaq::detail

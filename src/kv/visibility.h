@@ -24,15 +24,13 @@ class Visibility {
   // No query sees a token before these slots.
   [[nodiscard]] std::span<const Slot> slots() const { return slots_; }
 
-  // Bit t of bits[r] says whether query (first + r) / group sees the slot's token t. Returns
-  // whether any bit is set.
-  bool of_rows(const Slot& slot, size_t first, size_t rows, size_t group, uint64_t* bits) const;
+  // Bit t says whether the query sees the slot's token t.
+  [[nodiscard]] uint64_t seen(const Slot& slot, size_t query) const;
 
  private:
   // The query sees positions from `begin` and before `end`, if the mask agrees.
   [[nodiscard]] size_t begin(size_t query) const;
   [[nodiscard]] size_t end(size_t query) const;
-  [[nodiscard]] uint64_t of_query(const Slot& slot, size_t query) const;
 
   const AttentionOptions& options_;
   size_t size_;
