@@ -5,6 +5,7 @@ project(rotaq VERSION 0.1.0 LANGUAGES CXX
 option(ROTAQ_TESTS "Build the C++ tests" OFF)
 option(ROTAQ_PYTHON "Build the Python module" OFF)
 option(ROTAQ_CUDA "Build the GPU back end" OFF)
+option(ROTAQ_LLAMA_CPP "Build the plug-in for the llama.cpp under CMAKE_PREFIX_PATH" OFF)
 option(ROTAQ_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -32,8 +33,8 @@ target_link_libraries(rotaq PRIVATE $<BUILD_INTERFACE:rotaq_internal> hwy::hwy T
 target_compile_options(rotaq PRIVATE $<$<CONFIG:Release>:-O2>)
 set_target_properties(rotaq PROPERTIES POSITION_INDEPENDENT_CODE ON DEFINE_SYMBOL ""
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-if(BUILD_SHARED_LIBS AND (ROTAQ_TESTS OR ROTAQ_PYTHON))
-  message(FATAL_ERROR "The tests and the Python module use internals: set BUILD_SHARED_LIBS=OFF.")
+if(BUILD_SHARED_LIBS AND (ROTAQ_TESTS OR ROTAQ_PYTHON OR ROTAQ_LLAMA_CPP))
+  message(FATAL_ERROR "The tests, bindings and plug-in use internals: set BUILD_SHARED_LIBS=OFF.")
 elseif(BUILD_SHARED_LIBS AND LINUX)
   target_link_options(rotaq PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 endif()
@@ -60,6 +61,9 @@ if(ROTAQ_PYTHON AND ROTAQ_TESTS)
   target_link_libraries(bench_native PRIVATE rotaq rotaq_internal)
   set_target_properties(bench_native PROPERTIES
     PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/bench)
+endif()
+if(ROTAQ_LLAMA_CPP)
+  add_subdirectory(integrations/llama_cpp)
 endif()
 if(ROTAQ_TESTS)
   enable_testing()

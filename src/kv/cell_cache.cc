@@ -17,7 +17,7 @@ constexpr size_t kMaxSparseBlocks = 64;
 // A long prompt's last queries tell enough about its channels.
 constexpr size_t kObservedQueries = 128;
 // The host's threads are awake and waiting, so little work is worth sharing.
-constexpr size_t kSmallWork = size_t{1} << 16;
+constexpr size_t kSmallHostWork = size_t{1} << 16;
 
 bool is_sparse(const CellBlock& block) { return 4 * block.size() < block.page->capacity; }
 
@@ -145,7 +145,7 @@ void CellCache::attend_run(const CellQueries& queries, size_t first, size_t coun
   const size_t dim = format_->values.dim();
   const size_t token_stride = queries.queries.array.heads * dim;
   attend_in_tiles({*format_, pages, seen, queries.queries.slice(first, count), queries.options,
-                   queries.out + first * token_stride, dim, token_stride, kSmallWork});
+                   queries.out + first * token_stride, dim, token_stride, kSmallHostWork});
 }
 
 void CellCache::move(std::span<const int32_t> distances,

@@ -44,6 +44,7 @@ class CellCache {
   // Throws if a query sees a cell that holds nothing.
   void attend(const CellQueries& queries) const;
   void erase(const CellSet& cells);
+  void clear() { *this = CellCache(format_); }
 
   // Moves each cell's token by distances[cell] positions. turn_for(total) is asked once for each
   // total distance from where a token was stored.

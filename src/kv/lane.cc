@@ -7,6 +7,12 @@
 #include "kv/seal.h"
 
 namespace rotaq::detail {
+namespace {
+
+// Dropped drafts leave pages with gaps. More than this many pages' worth are squeezed out.
+constexpr size_t kSpareBlocks = 3;
+
+}  // namespace
 
 void write_tokens(const PageFormat& format, const Input& keys, const Input& values,
                   std::span<const Place> places) {
@@ -90,6 +96,7 @@ void Lane::settle(Archive& archive, size_t kept) {
     blocks_.erase(blocks_.begin());
   };
   while (blocks_.size() > 1 && blocks_.front().opening) hand_over(blocks_.front());
+  if (blocks_.size() > size() / kPageTokens + kSpareBlocks) repack();
   for (size_t count = size(); count >= kPageTokens + kept; count -= kPageTokens) {
     if (blocks_.front().size() < kPageTokens) repack();
     CellBlock block = blocks_.front();

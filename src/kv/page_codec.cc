@@ -109,7 +109,7 @@ PageCodec::PageCodec(Side side, size_t dim, const CodecOptions& options)
     if (run.scale == parts_.size()) {
       parts_.push_back({{&run, 0}, parts_.empty() ? 0 : columns(), 0, true});
     }
-    Part& part = parts_.back();
+    PagePart& part = parts_.back();
     part.runs = {part.runs.data(), part.runs.size() + 1};
     part.columns += round_up(run.count, kWordBits);
     part.fine = part.fine && run.format().width >= kFineWidth;
@@ -158,7 +158,7 @@ void PageCodec::to_columns(const float* query, float* columns) const {
   const size_t size = codec_.rotated_dim();
   float* rotated = at_least(scratch().rotated, 2 * size);
   codec_.rotator().forward({query, 0}, 1, {rotated, 0});
-  for (const Part& part : parts_) {
+  for (const PagePart& part : parts_) {
     const float* source = rotated;
     if (const Rotator* sketch = codec_.sketch_of(part.runs.front())) {
       sketch->forward({rotated, 0}, 1, {rotated + size, 0});
@@ -179,7 +179,7 @@ void PageCodec::to_columns(const float* query, float* columns) const {
 void PageCodec::from_columns(const float* columns, float* value) const {
   const size_t size = codec_.rotated_dim();
   float* rotated = at_least(scratch().rotated, 3 * size);
-  for (const Part& part : parts_) {
+  for (const PagePart& part : parts_) {
     const Rotator* sketch = codec_.sketch_of(part.runs.front());
     float* target = sketch != nullptr ? rotated + size : rotated;
     const float* in = columns + part.first;

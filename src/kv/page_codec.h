@@ -21,7 +21,7 @@ inline constexpr int kFineWidth = 6;
 
 // The runs that one scale multiplies. Attention sets their levels side by side as the columns of
 // one matrix of bytes, each run padded to whole words. Only `Method::prod` has a second part.
-struct Part {
+struct PagePart {
   std::span<const Run> runs;
   size_t first = 0;    // Its first column among those of all parts, a multiple of 64.
   size_t columns = 0;  // A multiple of 32.
@@ -38,7 +38,7 @@ class PageCodec {
 
   [[nodiscard]] const Codec& codec() const { return codec_; }
   [[nodiscard]] size_t dim() const { return codec_.dim(); }
-  [[nodiscard]] std::span<const Part> parts() const { return parts_; }
+  [[nodiscard]] std::span<const PagePart> parts() const { return parts_; }
   [[nodiscard]] size_t columns() const {
     return parts_.back().first + round_up(parts_.back().columns, kPanelRows);
   }
@@ -67,7 +67,7 @@ class PageCodec {
  private:
   Side side_;
   Codec codec_;
-  std::vector<Part> parts_;
+  std::vector<PagePart> parts_;
 };
 
 }  // namespace rotaq::detail

@@ -22,7 +22,7 @@ struct Products {
   size_t fine_offset;
 };
 
-// `column` is the run's first in its Part, whose runs must come in order.
+// `column` is the run's first in its PagePart, whose runs must come in order.
 // One block, by token, with the columns as the depth.
 void multiply_keys(const Run& run, size_t column, const uint8_t* planes, const uint8_t* upcoming,
                    const Products& products);

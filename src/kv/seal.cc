@@ -12,9 +12,9 @@
 namespace rotaq::detail {
 namespace {
 
-using Tokens = std::bitset<kPageTokens>;
+using TokenSet = std::bitset<kPageTokens>;
 
-void mean_of(Strided<const float> rows, Tokens tokens, size_t dim, float* mean) {
+void mean_of(Strided<const float> rows, TokenSet tokens, size_t dim, float* mean) {
   std::fill_n(mean, dim, 0.0F);
   const float share = 1 / static_cast<float>(tokens.count());
   for (size_t token = 0; token < kPageTokens; ++token) {
@@ -24,7 +24,7 @@ void mean_of(Strided<const float> rows, Tokens tokens, size_t dim, float* mean) 
 
 // The tokens within four times the median distance from `mean`. One huge key would otherwise drag
 // the mean with it, and spoil the other 63.
-Tokens typical_tokens(Strided<const float> rows, size_t dim, const float* mean, float* work) {
+TokenSet typical_tokens(Strided<const float> rows, size_t dim, const float* mean, float* work) {
   std::array<float, kPageTokens> squares{};
   for (size_t token = 0; token < kPageTokens; ++token) {
     combine(1, rows[token], -1, mean, dim, work);
@@ -32,7 +32,7 @@ Tokens typical_tokens(Strided<const float> rows, size_t dim, const float* mean, 
   }
   auto sorted = squares;
   std::ranges::nth_element(sorted, sorted.begin() + kPageTokens / 2);
-  Tokens typical;
+  TokenSet typical;
   for (size_t token = 0; token < kPageTokens; ++token) {
     typical[token] = squares[token] <= kTypicalSquare * sorted[kPageTokens / 2];
   }
@@ -52,7 +52,7 @@ std::vector<double> relative(const Energy& energy, size_t dim) {
 
 // A rotation spreads the error evenly, so a logit's error is |query / factors| * |key * factors|
 // times a constant. That is least for factors of (query energy / key energy)^(1/4).
-void choose_factors(Strided<const float> keys, Tokens tokens, size_t dim,
+void choose_factors(Strided<const float> keys, TokenSet tokens, size_t dim,
                     std::span<const float> query_energy, Bfloat* factors) {
   std::vector<double> key_energy(dim);
   for (size_t token = 0; token < kPageTokens; ++token) {
@@ -83,7 +83,7 @@ class HeadSealer {
 
   // Fills in this head's factors of `renewed`, if there is one; it is then the page's balance.
   void fit(Balance* renewed, std::span<const float> query_energy) {
-    Tokens typical = Tokens().set();
+    TokenSet typical = TokenSet().set();
     if (format_.options.center || renewed != nullptr) {
       mean_of(keys_, typical, dim_, vector());
       typical = typical_tokens(keys_, dim_, vector(), vector() + dim_);

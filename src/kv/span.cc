@@ -24,16 +24,16 @@ constexpr float kNegligibleShare = 0x1p-22F;
 // Memory is asked for this many steps before it is read.
 constexpr size_t kLookahead = 3;
 
-struct Scratch {
+struct SpanScratch {
   Buffer<float> logits;
   Buffer<float> weights;
   Buffer<float> vector;
-  std::array<Digits, 2> queries;  // For each Part.
+  std::array<Digits, 2> queries;  // For each PagePart.
   Digits digits;
 };
 
-Scratch& scratch() {
-  thread_local Scratch instance;
+SpanScratch& span_scratch() {
+  thread_local SpanScratch instance;
   return instance;
 }
 
@@ -44,7 +44,7 @@ class SpanAttention {
         tile_(tile),
         span_(span),
         softmax_(softmax),
-        work_(scratch()),
+        work_(span_scratch()),
         // The extra line keeps the rows out of each other's cache sets.
         logits_{nullptr, span.pages.size() * kPageTokens + kCacheLine / sizeof(float)} {
     logits_.data = at_least(work_.logits, tile.rows * logits_.stride);
@@ -128,7 +128,7 @@ class SpanAttention {
       multiply(tile_.queries[r], inverses, dim, balanced);
       codec.to_columns(balanced, columns);
       for (size_t index = 0; index < codec.parts().size(); ++index) {
-        const Part& part = codec.parts()[index];
+        const PagePart& part = codec.parts()[index];
         if (r == 0) work_.queries[index].reset(tile_.rows, part.columns);
         work_.queries[index].add(r, columns + part.first,
                                  max_magnitude(columns + part.first, part.columns),
@@ -139,7 +139,7 @@ class SpanAttention {
 
   // Multiplies one part of a step's keys or values.
   template <class Multiply>
-  void multiply_part(const PageCodec& codec, const Part& part, size_t step,
+  void multiply_part(const PageCodec& codec, const PagePart& part, size_t step,
                      const Multiply& multiply_run, const Products& products) {
     prefetch(steps_[step + kLookahead], codec.planes_at());
     size_t column = 0;
@@ -158,7 +158,7 @@ class SpanAttention {
     start_logits(tile_.queries, tile_.rows, format_.mean(*span_.pages[p], tile_.head), codec.dim(),
                  logits(p));
     for (size_t index = 0; index < codec.parts().size(); ++index) {
-      const Part& part = codec.parts()[index];
+      const PagePart& part = codec.parts()[index];
       Digits& queries = work_.queries[index];
       const Products products = queries.products(1);
       multiply_part(codec, part, p, multiply_keys, products);
@@ -168,7 +168,7 @@ class SpanAttention {
   }
 
   void add_values(size_t index) {
-    const Part& part = format_.values.parts()[index];
+    const PagePart& part = format_.values.parts()[index];
     const size_t pages = span_.pages.size();
     // The last part's weights may overwrite the probabilities.
     Strided<float> weights = logits_;
@@ -208,7 +208,7 @@ class SpanAttention {
   const Tile& tile_;
   const Span& span_;
   Softmax& softmax_;
-  Scratch& work_;
+  SpanScratch& work_;
   Strided<float> logits_;  // By row, then page and token.
   // What is read, in order: each page's keys, each page's values, and the next span's first keys.
   std::array<const uint8_t*, 2 * kSpanPages + kLookahead> steps_{};

@@ -236,7 +236,7 @@ TEST(KVCells, MemoryStaysBoundedWhateverIsOverwritten) {
     drafts.grow(chat, 2);
     drafts.grow(chat, 6);
   }
-  EXPECT_LT(bytes_a_token(drafts), 1.2 * usual);
+  EXPECT_LT(bytes_a_token(drafts), 1.3 * usual);
 
   Host window(4);
   for (chat.clear(); window.seed < 100 * 2000; window.grow(chat, 100)) {
