@@ -18,9 +18,12 @@
 
 namespace rotaq {
 
+class Index;
+
 namespace detail {
 struct BackEnd;
 class IndexCore;
+IndexCore& core_of(const Index& index);
 }  // namespace detail
 
 inline constexpr size_t kMaxRows = size_t{1} << 32;
@@ -140,6 +143,7 @@ class Index {
 
  private:
   friend struct detail::BackEnd;
+  friend detail::IndexCore& detail::core_of(const Index& index);
   explicit Index(std::unique_ptr<detail::IndexCore> core);
 
   std::unique_ptr<detail::IndexCore> core_;

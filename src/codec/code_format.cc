@@ -59,6 +59,8 @@ CodeBatch::CodeBatch(const CodeFormat& format, Bytes codes, size_t first, size_t
                      std::string_view operation)
     : format_(format), count_(count), scale_count_(format.codec().scale_count()) {
   for (size_t r = 0; r < count; ++r) refs_[r] = {nullptr, &codes[(first + r) * format.size()]};
+  upcoming_ = codes.first(std::min(codes.size(), (first + 2 * count) * format.size()))
+                  .last(count * format.size());
   // Every code but the last has a whole one after it.
   finish(first, (first + count) * format.size() == codes.size() ? count - 1 : count, operation);
 }

@@ -56,7 +56,7 @@ class CodeBatch {
             size_t count, std::string_view operation);
 
   [[nodiscard]] size_t size() const { return count_; }
-  [[nodiscard]] CodeRefs refs() const { return {{refs_.data(), count_}}; }
+  [[nodiscard]] CodeRefs refs() const { return {{refs_.data(), count_}, 0, upcoming_}; }
   [[nodiscard]] const float* scales(size_t r) const { return tails_[r].data(); }
   [[nodiscard]] float length(size_t r) const { return tails_[r][scale_count_]; }
   [[nodiscard]] float along(size_t r) const { return tails_[r][scale_count_ + 1]; }
@@ -70,6 +70,7 @@ class CodeBatch {
   const CodeFormat& format_;
   size_t count_;
   size_t scale_count_;
+  Bytes upcoming_;
   std::array<CodeRef, kMaxRows> refs_;
   std::array<std::array<float, kMaxScales + 2>, kMaxRows> tails_;
 };

@@ -46,6 +46,8 @@ struct CodeRef {
 struct CodeRefs {
   std::span<const CodeRef> rows;
   size_t slices = 0;
+  // If the rows lie in order: as much memory as they take, further on, which is to be read next.
+  std::span<const uint8_t> upcoming = {};
 };
 
 }  // namespace rotaq::detail

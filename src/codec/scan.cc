@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "simd/floats.h"
 #include "simd/isa.h"
@@ -40,59 +41,72 @@ void split_digits(const float* values, size_t count, float gain, int8_t* high, i
   }
 }
 
-// Asks for one unit's share of the bytes of the rows that a later step will read.
+// Asks for the bytes of some rows that lie apart.
+HWY_NOINLINE void prefetch_rows(const Run& run, const CodeRefs& codes, size_t first, size_t end) {
+  const size_t slices = run.offset == 0 ? codes.slices : 0;
+  for (size_t r = first; r < std::min(end, codes.rows.size()); ++r) {
+    for (size_t u = 0; u < slices; ++u) hwy::Prefetch(codes.rows[r].slices + u * kSliceStride);
+    const uint8_t* rest = codes.rows[r].rest + run.offset;
+    prefetch(rest + slices * kUnitBytes, run.bytes() - slices * kUnitBytes);
+    hwy::Prefetch(rest + run.bytes() - 1);
+  }
+}
+
+// Block b of sums[4 * p] adds up to product p of row first + b * step. Meanwhile it asks for as
+// many bytes as it reads, from `upcoming` on.
 template <Format kFormat>
-HWY_INLINE void prefetch_unit(const CodeRef* rows, size_t offset, size_t slices, size_t unit) {
-  constexpr size_t kShare = kFormat.width * kUnitBytes;
-  unroll<kBlocks>([&](auto b) ROTAQ_INLINE_LAMBDA {
-    if (unit < slices) hwy::Prefetch(rows[b].slices + unit * kSliceStride);
-    const uint8_t* share = rows[b].rest + offset + (unit + 1) * kShare - 1;
-    hwy::Prefetch(share);
-    if constexpr (kShare > kCacheLine) hwy::Prefetch(share - kCacheLine);
-  });
+HWY_INLINE void multiply_rows(const Run& run, const RunQuery& query, const CodeRefs& codes,
+                              size_t first, size_t step, const uint8_t* upcoming, I32* out) {
+  constexpr size_t kLevelDigits = kFormat.wide() ? 2 : 1;
+  RunReader<kFormat> reader(run, codes, first, step);
+  const int8_t* weights[2] = {query.digit(0).values, query.digit(1).values};
+  I32 sums[2 * kLevelDigits];
+  unroll<2 * kLevelDigits>([&](auto p) ROTAQ_INLINE_LAMBDA { sums[p] = hn::Zero(kI32); });
+  for (size_t unit = 0, units = run.units(); unit < units; ++unit) {
+    constexpr size_t kRead = kFormat.width * kVectorBytes;
+    unroll<ceil_div(kRead, kCacheLine)>([&](auto line) ROTAQ_INLINE_LAMBDA {
+      __builtin_prefetch(upcoming + unit * kRead + line * kCacheLine, 0, 2);
+    });
+    reader.template read<kLevelDigits>(unit, [&](auto t, auto level_digit,
+                                                 U8 bytes) ROTAQ_INLINE_LAMBDA {
+      unroll<2>([&](auto digit) ROTAQ_INLINE_LAMBDA {
+        I32& sum = sums[2 * level_digit + digit];
+        sum = dot_bytes(sum, bytes, hn::LoadDup128(kI8, weights[digit] + unit * kUnit + 16 * t));
+      });
+    });
+  }
+  unroll<2 * kLevelDigits>([&](auto p) ROTAQ_INLINE_LAMBDA { out[4 * p] = sums[p]; });
 }
 
 template <Format kFormat>
 void add_dots_in(const Run& run, const RunQuery& query, const CodeRefs& codes, float* dots) {
   constexpr size_t kLevelDigits = kFormat.wide() ? 2 : 1;
   constexpr size_t kProducts = 2 * kLevelDigits;
-  // Two chains of sums for each product hide the multiplier's latency, where registers allow.
-  constexpr size_t kChains = kRegisters >= 32 ? 2 : 1;
   const ByteWeights weights[2] = {query.digit(0), query.digit(1)};
-  const size_t units = run.units();
   const size_t count = codes.rows.size();
-  const size_t slices = run.offset == 0 ? codes.slices : 0;
-  // About 4 KiB ahead covers the latency of memory.
-  const size_t ahead = round_up(ceil_div(4096, run.bytes() + 32), kBlocks);
+  const size_t share = codes.upcoming.size() / std::max<size_t>(count, 1) * kBlocks;
+  const size_t read = run.units() * kFormat.width * kVectorBytes;
+  size_t fetched = 0;
 
   for (size_t first = 0; first < count; first += kFloats) {
-    // Block b of group g is row first + 4b + g, which the transpose below puts in lane 4b + g.
+    // Block b of group g is row first + b * groups + g, which the transpose below puts in lane 4b +
+    // g.
+    const size_t groups = std::min<size_t>(ceil_div(count - first, kBlocks), 4);
     I32 totals[kProducts][4];
     for (size_t group = 0; group < 4; ++group) {
-      if (first + group >= count) {
+      if (group >= groups) {
         for (auto& total : totals) total[group] = hn::Zero(kI32);
         continue;
       }
-      RunReader<kFormat> reader(run, codes, first + group, 4);
-      const size_t later = first + kFloats + group * kBlocks + ahead - kBlocks;
-      const CodeRef* upcoming = later + kBlocks <= count ? &codes.rows[later] : nullptr;
-      I32 sums[kProducts * kChains];
-      unroll<kProducts * kChains>([&](auto s) ROTAQ_INLINE_LAMBDA { sums[s] = hn::Zero(kI32); });
-      for (size_t unit = 0; unit < units; ++unit) {
-        if (upcoming != nullptr) prefetch_unit<kFormat>(upcoming, run.offset, slices, unit);
-        reader.template read<kLevelDigits>(
-            unit, [&](auto t, auto level_digit, U8 bytes) ROTAQ_INLINE_LAMBDA {
-              unroll<2>([&](auto digit) ROTAQ_INLINE_LAMBDA {
-                I32& sum = sums[(2 * level_digit + digit) * kChains + t % kChains];
-                sum = dot_bytes(sum, bytes,
-                                hn::LoadDup128(kI8, weights[digit].values + unit * kUnit + 16 * t));
-              });
-            });
+      const auto* upcoming = reinterpret_cast<const uint8_t*>(weights[0].values);
+      if (share > 0) {
+        upcoming = codes.upcoming.data() + (first / kBlocks + group) * share;
+        if (share > read) prefetch(upcoming + read, share - read);
+      } else {
+        const size_t end = first + 2 * kFloats + group * kBlocks;
+        prefetch_rows(run, codes, std::exchange(fetched, end), end);
       }
-      unroll<kProducts>([&](auto p) ROTAQ_INLINE_LAMBDA {
-        totals[p][group] =
-            kChains == 1 ? sums[p] : hn::Add(sums[p * kChains], sums[p * kChains + kChains - 1]);
-      });
+      multiply_rows<kFormat>(run, query, codes, first + group, groups, upcoming, &totals[0][group]);
     }
 
     F32 value = hn::Zero(kF32);
@@ -107,7 +121,15 @@ void add_dots_in(const Run& run, const RunQuery& query, const CodeRefs& codes, f
       value = hn::Add(value, hn::Mul(exact, hn::Set(kF32, kWeight)));
     });
     value = hn::Mul(hn::Mul(value, hn::Set(kF32, run.codebook->step)), hn::Set(kF32, query.gain()));
-    hn::StoreU(hn::Add(hn::LoadU(kF32, dots + first), value), kF32, dots + first);
+    if (groups == 4) {
+      hn::StoreU(hn::Add(hn::LoadU(kF32, dots + first), value), kF32, dots + first);
+      continue;
+    }
+    HWY_ALIGN float lanes[kFloats];
+    hn::Store(value, kF32, lanes);
+    for (size_t b = 0; b < kBlocks; ++b) {
+      for (size_t g = 0; g < groups; ++g) dots[first + b * groups + g] += lanes[4 * b + g];
+    }
   }
 }
 

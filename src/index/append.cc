@@ -92,7 +92,7 @@ void append_rows(Snapshot& snapshot, const Rows& rows, const NewKeys& keys,
   }
   make_room(snapshot, keys);
   for (size_t done = 0; done < rows.count;) {
-    const uint64_t fit_at = next_fit(snapshot.rows_encoded);
+    const uint64_t fit_at = next_fit(snapshot);
     const size_t count = std::min<uint64_t>(rows.count - done, fit_at - snapshot.rows_encoded);
     const size_t to = snapshot.segments.back().rows;
     // A task fills a whole block where it can, so that threads do not share cache lines.

@@ -82,6 +82,9 @@ class BlockLayout {
     return {start + slices_at() + slot(r) * kUnitBytes,
             start + rest_at() + r * rest_bytes_ - slice_count_ * kUnitBytes};
   }
+  [[nodiscard]] uint16_t centre(const uint8_t* blocks, size_t row) const {
+    return centres(block(blocks, row))[row % kBlockRows];
+  }
   [[nodiscard]] RowFactors factors(const uint8_t* blocks, size_t row) const {
     const uint8_t* start = block(blocks, row);
     const size_t r = row % kBlockRows;

@@ -17,12 +17,31 @@ namespace {
 constexpr uint64_t kFirstFit = 32;
 constexpr uint64_t kSecondFit = 256;
 
-// Centres may take some 1.2% of the codes' bytes. Past 120 of them, each slows searches by about as
-// much as it helps, so more come only slowly, which still lets them follow data that drifts.
+// Centres may take some 1.2% of the codes' bytes, and more below two bits, where they gain most.
+// Past 120 of them, each slows searches by about as much as it helps, so more come only slowly,
+// which still lets them follow data that drifts.
 size_t centre_budget(uint64_t rows, double bits) {
   if (rows < kSecondFit) return 3;
-  const auto by_bytes = static_cast<size_t>(static_cast<double>(rows) * bits / 1400);
+  const auto by_bytes =
+      static_cast<size_t>(static_cast<double>(rows) * std::max(bits, 4 / bits) / 1400);
   return std::min({4 + by_bytes, 120 + static_cast<size_t>(rows >> 14), kMaxCentres / 16});
+}
+
+// The centres that rows have left. Giving their numbers to new ones lets an index whose rows are
+// replaced follow its data without growing.
+std::vector<uint16_t> unused_centres(const Snapshot& snapshot) {
+  if (snapshot.size() >= snapshot.rows_encoded) return {};
+  std::vector<uint8_t> used(snapshot.centres->size());
+  for (const Segment& segment : snapshot.segments) {
+    for (size_t row = 0; row < segment.rows; ++row) {
+      if (segment.is_live(row)) used[snapshot.layout().centre(segment.blocks->read(), row)] = 1;
+    }
+  }
+  std::vector<uint16_t> unused;
+  for (size_t centre = 1; centre < used.size(); ++centre) {
+    if (used[centre] == 0) unused.push_back(static_cast<uint16_t>(centre));
+  }
+  return unused;
 }
 
 std::vector<Place> newest_places(const Snapshot& snapshot, size_t wanted) {
@@ -212,9 +231,11 @@ void move_anchor(Snapshot& snapshot, const float* anchor) {
 
 }  // namespace
 
-uint64_t next_fit(uint64_t rows_encoded) {
+uint64_t next_fit(const Snapshot& snapshot) {
+  const uint64_t rows_encoded = snapshot.rows_encoded;
   if (rows_encoded < kFirstFit) return kFirstFit;
-  const uint64_t step = std::clamp<uint64_t>(std::bit_floor(rows_encoded) / 2, kSecondFit, 32768);
+  const uint64_t step =
+      std::clamp<uint64_t>(std::bit_floor(snapshot.size()) / 2, kSecondFit, 32768);
   return (rows_encoded / step + 1) * step;
 }
 
@@ -231,12 +252,14 @@ void fit_centres(Snapshot& snapshot) {
   if (rows <= kSecondFit) {
     move_anchor(snapshot, median_row(snapshot, Window(snapshot, wanted)).data());
   }
-  const size_t budget = centre_budget(rows, snapshot.schema->options.bits);
-  if (budget <= snapshot.centres->size()) return;
+  const size_t budget = centre_budget(snapshot.size(), snapshot.schema->options.bits);
+  const std::vector<uint16_t> unused = unused_centres(snapshot);
+  const size_t used = snapshot.centres->size() - unused.size();
+  if (budget <= used) return;
 
   const Window window(snapshot, wanted);
   Proposal proposal(snapshot, window);
-  const auto groups = proposal.groups(budget - snapshot.centres->size());
+  const auto groups = proposal.groups(budget - used);
   const size_t dims = snapshot.codec().rotated_dim();
   Buffer<float> means(groups.size() * dims);
   std::vector<uint8_t> earned(groups.size());
@@ -251,7 +274,7 @@ void fit_centres(Snapshot& snapshot) {
   }
   if (kept == 0) return;
   auto centres = std::make_shared<Centres>(*snapshot.centres);
-  centres->add({means.data(), dims}, kept);
+  centres->add({means.data(), dims}, kept, unused);
   snapshot.centres = std::move(centres);
 }
 

@@ -14,8 +14,8 @@ namespace rotaq::detail {
 // How many of the newest rows a fit looks at, at most. They must be in flat segments.
 inline constexpr size_t kFitRows = 4096;
 
-// The least count above `rows_encoded` at which `fit_centres` is due.
-uint64_t next_fit(uint64_t rows_encoded);
+// The least count above Snapshot::rows_encoded at which `fit_centres` is due.
+uint64_t next_fit(const Snapshot& snapshot);
 
 // Makes the first row, rotated and at the length that Centres::router takes, the first centre.
 void found_centres(Snapshot& snapshot, const float* row);

@@ -30,7 +30,7 @@ Centres Centres::read(ByteReader& reader, size_t dims, Metric metric) {
   reader.expect(norm(centres.anchor_.data(), dims) <= 100 * kMaxNorm, "its anchor");
   for (size_t c = 0; c < gains.size(); ++c) {
     reader.expect(gains[c] >= 0 && gains[c] <= kMaxNorm / 100, "a centre's scale");
-    centres.append(&values[c * dims], gains[c]);
+    centres.set(c + 1, &values[c * dims], gains[c]);
   }
   centres.rebuild_router();
   return centres;
@@ -43,17 +43,21 @@ size_t Centres::bytes() const {
 // A few hundred rotated coordinates tell a near centre from a far one, at a fraction of the cost.
 size_t Centres::route_dims() const { return std::min<size_t>(dims_, 384); }
 
-void Centres::append(const int16_t* values, float gain) {
-  values_.resize(values_.size() + dims_);
-  std::copy_n(values, dims_, values_.end() - static_cast<ptrdiff_t>(dims_));
+void Centres::set(size_t centre, const int16_t* values, float gain) {
+  if (centre == size()) {
+    values_.resize(centre * dims_);
+    gains_.emplace_back();
+    unit_gains_.emplace_back();
+  }
+  std::copy_n(values, dims_, &values_[(centre - 1) * dims_]);
   int64_t square = 0;
   for (size_t i = 0; i < dims_; ++i) square += int64_t{values[i]} * values[i];
-  gains_.push_back(gain);
-  unit_gains_.push_back(unit_gain(std::sqrt(static_cast<double>(square))));
+  gains_[centre] = gain;
+  unit_gains_[centre] = unit_gain(std::sqrt(static_cast<double>(square)));
 }
 
-void Centres::add(Strided<const float> points, size_t count) {
-  values_.reserve(values_.size() + count * dims_);
+void Centres::add(Strided<const float> points, size_t count, std::span<const uint16_t> unused) {
+  values_.reserve(values_.size() + (count - std::min(count, unused.size())) * dims_);
   std::vector<int16_t> rounded(dims_);
   for (size_t p = 0; p < count; ++p) {
     const float largest = max_magnitude(points[p], dims_);
@@ -61,7 +65,7 @@ void Centres::add(Strided<const float> points, size_t count) {
     for (size_t i = 0; i < dims_; ++i) {
       rounded[i] = static_cast<int16_t>(static_cast<int>(points[p][i] * gain + 32768.5F) - 32768);
     }
-    append(rounded.data(), largest / 32767);
+    set(p < unused.size() ? unused[p] : size(), rounded.data(), largest / 32767);
   }
   rebuild_router();
 }
@@ -78,7 +82,7 @@ std::vector<uint16_t> Centres::adopt(const Centres& other) {
     require(same != end || size() < kMaxCentres, "Index.merge: the indexes have more than ",
             kMaxCentres, " centres together; build the parts with center=False");
     numbers[c] = static_cast<uint16_t>(same != end ? same->second : size());
-    if (same == end) append(other.values(c), other.gains_[c]);
+    if (same == end) set(size(), other.values(c), other.gains_[c]);
   }
   rebuild_router();
   return numbers;

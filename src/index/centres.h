@@ -15,7 +15,8 @@ namespace rotaq::detail {
 inline constexpr size_t kMaxCentres = 65536;
 
 // Points in the rotated space that rows are quantized relative to. A row keeps its centre for
-// life, so centres are only ever added. Centre 0 is the origin, for rows that have none.
+// life, so a centre changes only when no live row has it. Centre 0 is the origin, for rows that
+// have none.
 //
 // For cosine and inner product, with m the centre at length 1, a row x stores the code of
 // r = x - <x,m> m and the term <x,m> - <m,r'>, where r' is the estimate of r. Its score is
@@ -41,7 +42,8 @@ class Centres {
   [[nodiscard]] const Router& router() const { return router_; }
   [[nodiscard]] size_t route_dims() const;
 
-  void add(Strided<const float> points, size_t count);
+  // The points take the numbers in `unused` first, and then new ones.
+  void add(Strided<const float> points, size_t count, std::span<const uint16_t> unused = {});
   // Adds those of `other` that it lacks, and returns the number that each has here.
   std::vector<uint16_t> adopt(const Centres& other);
   void set_anchor(const float* anchor);
@@ -66,7 +68,8 @@ class Centres {
   }
 
  private:
-  void append(const int16_t* values, float gain);
+  // `centre` may be size(), for a new one.
+  void set(size_t centre, const int16_t* values, float gain);
   void rebuild_router();
 
   size_t dims_;

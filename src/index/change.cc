@@ -180,7 +180,8 @@ void Change::merge(const Snapshot& other) {
   next.centres = std::move(centres);
   next.rows_encoded += other.rows_encoded;
   next.segments.insert(next.segments.end(), copies.segments.begin(), copies.segments.end());
-  std::ranges::stable_partition(next.segments, [](const Segment& s) { return s.cells != nullptr; });
+  std::ranges::stable_sort(next.segments, {},
+                           [](const Segment& s) { return std::pair(!s.cells, !s.sorted); });
 }
 
 }  // namespace rotaq::detail

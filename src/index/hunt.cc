@@ -11,32 +11,22 @@ constexpr size_t kMaxWaiting = 1 << 14;
 
 }  // namespace
 
-// One query is bound by the cache lines that it reads. In a batch the signs cost a quarter of that,
-// and the levels are a matrix product.
-Costs::Costs(const Snapshot& snapshot, size_t queries) : slices(snapshot.layout().slice_count()) {
-  constexpr double kRandom = 1.0;
-  const BlockLayout& layout = snapshot.layout();
-  const double slice = 0.25 + 0.75 / static_cast<double>(queries);
-  const auto units = static_cast<double>(snapshot.codec().rotated_dim()) / kUnit;
-  const double streamed =
-      std::max(2.5 * units, static_cast<double>(snapshot.codec().plane_bytes()) / kUnitBytes) + 3;
-  in_order = std::min(streamed, 0.85 * units + 2 * streamed / static_cast<double>(queries)) / slice;
-  at_random = kRandom * static_cast<double>((slices + 5) * kCacheLine + layout.rest_bytes()) /
-              kUnitBytes / slice;
-}
-
-void Hunt::reset(const Target& target, size_t capacity, std::atomic<float>& shared, size_t slices) {
+void Hunt::reset(const Target& target, size_t capacity, std::atomic<float>& shared) {
   target_ = &target;
+  centres_ = target.centres();
   shared_ = &shared;
   best_.reset(capacity, shared.load(std::memory_order_relaxed));
   pending_.clear();
-  waiting_ = tidy_at_ = rows_seen_ = signs_from_ = 0;
-  units_ = slices;
-  spent_on_signs_ = spent_on_candidates_ = 0;
-}
-
-Sieve Hunt::sieve(const Bound* bounds) {
-  return {target_->sign_tables(), units_, bounds, target_->centres(), best_.threshold(), &pending_};
+  waiting_ = tidy_at_ = rows_seen_ = digest_at_ = signs_from_ = 0;
+  for (const SignKernel kernel : {kTables, kCounts}) {
+    const std::vector<Bound>& bounds = target.sign_bounds(kernel);
+    dials_[kernel] = {bounds.size(),
+                      target.signs(kernel),
+                      bounds.data(),
+                      0,
+                      0,
+                      static_cast<double>(bounds.size())};
+  }
 }
 
 void Hunt::share_threshold() {
@@ -67,12 +57,12 @@ void Hunt::drop_ruled_out(size_t first) {
   pending_.resize(kept);
 }
 
-void Hunt::digest(size_t rows, const Costs& costs, bool eager, RowScorer& scorer) {
+void Hunt::score_promising(RowScorer& scorer) {
   const float threshold = best_.threshold();
   auto promising =
       std::partition(pending_.begin() + static_cast<ptrdiff_t>(waiting_), pending_.end(),
                      [&](const Candidate& c) { return !(c.estimate >= threshold); });
-  const auto enough = static_cast<ptrdiff_t>(round_up(std::min(best_.capacity(), rows) * 5 / 4, 4));
+  const auto enough = static_cast<ptrdiff_t>(round_up(best_.capacity() * 5 / 4, 4));
   if (pending_.end() - promising > enough) {
     std::ranges::nth_element(promising, pending_.end() - enough, pending_.end(), {},
                              &Candidate::bound);
@@ -81,8 +71,11 @@ void Hunt::digest(size_t rows, const Costs& costs, bool eager, RowScorer& scorer
   score_from(promising - pending_.begin(), scorer);
   share_threshold();
   if (best_.threshold() > threshold) drop_ruled_out(waiting_);
-  adapt(rows, new_candidates(), costs);
+}
 
+void Hunt::digest(const Costs& costs, bool eager, RowScorer& scorer) {
+  score_promising(scorer);
+  if (wants(costs.kernel)) adapt(costs);
   if (eager) score_from(waiting_, scorer);
   if (pending_.size() > tidy_at_) {
     drop_ruled_out(0);
@@ -90,32 +83,34 @@ void Hunt::digest(size_t rows, const Costs& costs, bool eager, RowScorer& scorer
     tidy_at_ = 2 * pending_.size() + 256;
   }
   waiting_ = pending_.size();
+  digest_at_ = rows_seen_ + std::min<size_t>(rows_seen_, 4096);
 }
 
-// The share of rows that pass falls about as the cube of the slices read, so the total cost is
-// least where the candidates take a third as long as the signs.
-void Hunt::adapt(size_t rows, size_t survivors, const Costs& costs) {
-  constexpr double kUp = 0.7;
-  constexpr double kDown = 0.2;
-  const size_t read = units();
-  rows_seen_ += rows;
-  if (read == 0 ||
-      rows_seen_ < 1024 + 8 * std::min(best_.capacity(), rows_seen_) * (best_.full() ? 1 : 0))
+// The share of rows that pass falls about as the cube of the depth, so the total cost is least
+// where the candidates take a third as long as the signs.
+void Hunt::adapt(const Costs& costs) {
+  constexpr double kBestRatio = 0.4;
+  Dial& dial = dials_[costs.kernel];
+  if (rows_seen_ < 1024 + 8 * (best_.full() ? best_.capacity() : 0)) {
+    dial.rows = 0;  // The threshold is still far from its last value.
     return;
-  spent_on_signs_ += static_cast<double>(rows * read);
-  spent_on_candidates_ += static_cast<double>(survivors) * costs.at_random;
-  if (spent_on_signs_ + spent_on_candidates_ < 16 * costs.at_random)
-    return;  // Too few to judge by.
-
-  const double ratio = spent_on_candidates_ / spent_on_signs_;
-  spent_on_signs_ = spent_on_candidates_ = 0;
-  if (ratio < kDown) {
-    units_ = std::max<size_t>(1, units_ - ceil_div(units_, ratio < kDown / 4 ? 4 : 8));
-  } else if (ratio > kUp && units_ < costs.slices) {
-    units_ = std::min(costs.slices, units_ + ceil_div(units_, ratio > 4 * kUp ? 2 : 5));
-  } else if ((1 + ratio / 2) * static_cast<double>(read) > costs.in_order) {
-    signs_from_ = 2 * rows_seen_;  // By then the threshold may have risen enough.
   }
+  dial.survivors += new_candidates();
+  const auto rows = static_cast<double>(dial.rows);
+  const double on_signs = rows * static_cast<double>(dial.depth) * costs.per_depth;
+  const double on_candidates = static_cast<double>(dial.survivors) * costs.at_random;
+  if (on_signs + on_candidates < 16 * costs.at_random) return;  // Too few to judge by.
+  dial.rows = dial.survivors = 0;
+
+  const size_t deepest = target_->sign_bounds(costs.kernel).size();
+  // A later threshold rules out most of the candidates.
+  if (dial.depth == deepest && on_signs + on_candidates / 3 > rows * costs.in_order) {
+    signs_from_ = rows_seen_ * 2;  // By then the threshold may have risen enough.
+  }
+  const double ratio = (on_candidates + costs.at_random / 2) / (kBestRatio * on_signs);
+  dial.ideal = std::clamp(dial.ideal * std::clamp(std::sqrt(std::sqrt(ratio)), 0.65, 1.5), 1.0,
+                          static_cast<double>(deepest));
+  dial.depth = static_cast<size_t>(dial.ideal + 0.5);
 }
 
 void Hunt::finish(RowScorer& scorer) {

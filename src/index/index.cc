@@ -57,6 +57,8 @@ Index::Index(Index&&) noexcept = default;
 Index& Index::operator=(Index&&) noexcept = default;
 Index::~Index() = default;
 
+IndexCore& detail::core_of(const Index& index) { return *index.core_; }
+
 size_t Index::dim() const { return core_->schema().codec->dim(); }
 const IndexOptions& Index::options() const { return core_->schema().options; }
 size_t Index::size() const { return core_->snapshot()->size(); }

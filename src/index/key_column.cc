@@ -13,16 +13,21 @@ constexpr size_t kOverlap = 32;  // Look-ups in flight.
 
 uint32_t* entries(const Pages& pages) { return reinterpret_cast<uint32_t*>(pages.data()); }
 
-KeyColumn::Form form_for(const KeySummary& summary) {
+KeyColumn::Form form_for(const KeySummary& summary, size_t capacity) {
   using Form = KeyColumn::Form;
   if (summary.type == KeyType::string) return Form::text;
-  return summary.consecutive ? Form::counted : summary.narrow ? Form::narrow : Form::wide;
+  if (summary.consecutive) return Form::counted;
+  // Keys that come later would seldom fit.
+  if (summary.count == capacity && summary.fits<uint16_t>(summary.least)) return Form::near;
+  return summary.fits<uint32_t>(0) ? Form::narrow : Form::wide;
 }
 
 }  // namespace
 
 KeyColumn::KeyColumn(const KeySummary& summary, size_t capacity)
-    : form_(form_for(summary)), first_(summary.first), capacity_(capacity) {
+    : form_(form_for(summary, capacity)),
+      first_(form_ <= Form::near ? summary.least : 0),
+      capacity_(capacity) {
   const size_t usual_bytes = form_ == Form::text ? 8 + summary.text_bytes / (summary.count + 1) : 0;
   values_ = std::make_shared<Part>(capacity * value_bytes(form_));
   text_ = std::make_shared<Part>(summary.text_bytes + (capacity - summary.count) * usual_bytes);
@@ -36,7 +41,7 @@ KeyColumn::KeyColumn(Form form, int64_t first, size_t count, SharedPart values, 
       text_(std::move(text)) {}
 
 size_t KeyColumn::value_bytes(Form form) {
-  return form == Form::counted ? 0 : form == Form::narrow ? 4 : 8;
+  return std::array{0, 2, 4, 8, 8}[static_cast<size_t>(form)];
 }
 
 size_t KeyColumn::text_bytes(size_t count) const {
@@ -57,10 +62,10 @@ bool KeyColumn::can_append(size_t count, const KeySummary& more) const {
   }
   switch (form_) {
     case Form::counted:
-      return more.consecutive && more.first >= first_ &&
-             static_cast<uint64_t>(more.first) - static_cast<uint64_t>(first_) == count;
+      return more.consecutive && more.least >= first_ &&
+             static_cast<uint64_t>(more.least) - static_cast<uint64_t>(first_) == count;
     case Form::narrow:
-      return more.narrow;
+      return more.fits<uint32_t>(0);
     default:
       return text_bytes(count) + more.text_bytes <= text_->capacity();
   }
@@ -70,6 +75,9 @@ KeyView KeyColumn::operator[](size_t position) const {
   switch (form_) {
     case Form::counted:
       return {first_ + static_cast<int64_t>(position)};
+    case Form::near:
+      return {static_cast<int64_t>(static_cast<uint64_t>(first_) +
+                                   values_->read<uint16_t>()[position])};
     case Form::narrow:
       return {values_->read<uint32_t>()[position]};
     case Form::wide:
@@ -81,6 +89,8 @@ KeyView KeyColumn::operator[](size_t position) const {
 }
 
 void KeyColumn::set(size_t position, KeyView key) const {
+  if (form_ == Form::near)
+    values_->write<uint16_t>()[position] = static_cast<uint16_t>(key.number - first_);
   if (form_ == Form::narrow)
     values_->write<uint32_t>()[position] = static_cast<uint32_t>(key.number);
   if (form_ == Form::wide) values_->write<int64_t>()[position] = key.number;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -15,19 +16,25 @@ namespace rotaq::detail {
 // What a column must be able to hold, to take the keys noted here in their order.
 struct KeySummary {
   void note(KeyView key) {
-    if (count == 0) first = key.number;
-    consecutive &= key.number >= first &&
-                   static_cast<uint64_t>(key.number) - static_cast<uint64_t>(first) == count;
-    narrow &= key.number >= 0 && key.number <= std::numeric_limits<uint32_t>::max();
+    if (count == 0) least = most = key.number;
+    consecutive &= count == 0 || (key.number > most && key.number - 1 == most);
+    least = std::min(least, key.number);
+    most = std::max(most, key.number);
     text_bytes += key.text.size();
     ++count;
+  }
+  // Whether a T holds each key less `base`.
+  template <class T>
+  [[nodiscard]] bool fits(int64_t base) const {
+    return least >= base && static_cast<uint64_t>(most) - static_cast<uint64_t>(base) <=
+                                std::numeric_limits<T>::max();
   }
 
   KeyType type = KeyType::none;
   size_t count = 0;
-  int64_t first = 0;
+  int64_t least = 0;
+  int64_t most = 0;
   bool consecutive = true;
-  bool narrow = true;
   size_t text_bytes = 0;
 };
 
@@ -38,6 +45,7 @@ class KeyColumn {
   // Files store these by number.
   enum class Form : uint8_t {
     counted,  // first, first + 1 ...; nothing is stored.
+    near,     // uint16_t values, to add to `first`.
     narrow,   // uint32_t values.
     wide,     // int64_t values.
     text,     // The uint64_t end of each key in `text`.

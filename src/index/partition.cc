@@ -6,6 +6,7 @@
 
 #include "base/parallel.h"
 #include "base/random.h"
+#include "index/grouping.h"
 #include "index/rewrite.h"
 #include "simd/floats.h"
 
@@ -18,22 +19,9 @@ constexpr int kSteps = 6;
 // Routing by more coordinates than this costs more than it gains.
 constexpr size_t kMaxRouteDims = 1024;
 
-// The rows of each cell, as positions in `nearest`.
-struct Grouping {
-  Grouping(std::span<const Nearest> nearest, size_t cells)
-      : starts(cells + 1), order(nearest.size()) {
-    for (const Nearest& row : nearest) ++starts[row.point + 1];
-    std::partial_sum(starts.begin(), starts.end(), starts.begin());
-    std::vector<uint32_t> next = starts;
-    for (uint32_t r = 0; r < nearest.size(); ++r) order[next[nearest[r].point]++] = r;
-  }
-  [[nodiscard]] std::span<const uint32_t> operator[](size_t cell) const {
-    return std::span(order).subspan(starts[cell], starts[cell + 1] - starts[cell]);
-  }
-
-  std::vector<uint32_t> starts;
-  std::vector<uint32_t> order;
-};
+Grouping by_cell(std::span<const Nearest> nearest, size_t cells) {
+  return {nearest.size(), cells, [&](size_t r) { return nearest[r].point; }};
+}
 
 // Calls use(first, count, decoded rows, scratch) on all threads.
 template <class Use>
@@ -100,7 +88,7 @@ Router fit_centroids(const Snapshot& snapshot, std::span<const Place> places, si
       router.nearest(rows, first, count, &nearest[first]);
     });
     // The smallest cells start again as halves of the largest, so that the sizes even out.
-    const Grouping groups(nearest, cells);
+    const Grouping groups = by_cell(nearest, cells);
     std::vector<std::span<const uint32_t>> members(cells);
     for (size_t cell = 0; cell < cells; ++cell) members[cell] = groups[cell];
     std::ranges::stable_sort(members, {}, [](const auto& span) { return span.size(); });
@@ -143,7 +131,7 @@ Segment partition(const Snapshot& snapshot, std::span<const Place> places) {
                 }
               });
 
-  const Grouping groups(nearest, count);
+  const Grouping groups = by_cell(nearest, count);
   cells->starts = groups.starts;
   for (size_t cell = 0; cell < count; ++cell) {
     double squares = 0;
@@ -151,9 +139,7 @@ Segment partition(const Snapshot& snapshot, std::span<const Place> places) {
     const auto size = static_cast<double>(std::max<size_t>(groups[cell].size(), 1));
     cells->radii.push_back(static_cast<float>(std::sqrt(squares / size)));
   }
-  std::vector<Place> sorted(places.size());
-  for (size_t i = 0; i < sorted.size(); ++i) sorted[i] = places[groups.order[i]];
-  Segment segment = gather(snapshot, sorted);
+  Segment segment = gather(snapshot, groups.arrange(places));
   segment.cells = std::move(cells);
   return segment;
 }

@@ -11,9 +11,9 @@ namespace rotaq::detail {
 namespace {
 
 // A row at the very edge of the best k is lost with the probability of this many standard
-// deviations, 0.3%, and better rows far less often.
+// deviations, 0.6%, and better rows far less often.
 float deviations_for(double effort) {
-  constexpr double kDeviations = 2.75;
+  constexpr double kDeviations = 2.5;
   return static_cast<float>(std::clamp(kDeviations + 0.4 * std::log(effort), 0.5, 8.0));
 }
 
@@ -35,22 +35,23 @@ void Party::prepare(Intake& queries, size_t first) {
   const Snapshot& snapshot = quest_.snapshot;
   targets_.resize(count_);
   thresholds_.resize(count_);
+  const size_t kernels = quest_.options.exhaustive ? 0 : Costs(snapshot, count_).kernel + 1;
   for (size_t done = 0; done < count_; done += kEncodeRows) {
     const size_t count = std::min(kEncodeRows, count_ - done);
     const Strided<float> rotated = queries.rotate(first + done, count);
     for (size_t r = 0; r < count; ++r) {
       Target& target = targets_[done + r];
-      target.assign(snapshot, rotated[r], queries.length(r), deviations_for(quest_.options.effort));
+      target.assign(snapshot, rotated[r], queries.length(r), deviations_for(quest_.options.effort),
+                    kernels);
       thresholds_[done + r] = quest_.threshold ? target.floor_for(*quest_.threshold)
                                                : -std::numeric_limits<float>::infinity();
     }
   }
-  const size_t capacity = probing_ ? std::max(quest_.k, Probe::kMinHits) : quest_.k;
-  const size_t slices = quest_.options.exhaustive ? 0 : snapshot.layout().slice_count();
+  const size_t capacity =
+      probing_ && !cells_.tiled() ? std::max(quest_.k, Probe::kMinHits) : quest_.k;
   for (Lane& lane : lanes_) {
     lane.hunts.resize(count_);
-    for (size_t q = 0; q < count_; ++q)
-      lane.hunts[q].reset(targets_[q], capacity, thresholds_[q], slices);
+    for (size_t q = 0; q < count_; ++q) lane.hunts[q].reset(targets_[q], capacity, thresholds_[q]);
   }
   if (!probing_) return;
   const Strided<float> promises{at_least(promises_, count_ * cells_.size()), cells_.size()};
@@ -60,16 +61,27 @@ void Party::prepare(Intake& queries, size_t first) {
     probes_[q].reset({promises[q], cells_.size()}, quest_.options.effort);
 }
 
+template <class Work>
+void Party::on_each_lane(const Work& work) {
+  parallel_for(lanes_.size(), [&](size_t number) { work(lanes_[number]); });
+  for (Lane& lane : std::span(lanes_).subspan(1)) {
+    for (size_t q = 0; q < count_; ++q) lanes_.front().hunts[q].best().absorb(lane.hunts[q].best());
+  }
+}
+
 void Party::run(Intake& queries, size_t first, size_t count) {
   count_ = count;
   prepare(queries, first);
   // The likeliest cells come first, since they set a high threshold for all the rest.
   if (probing_ && add_cells()) run_jobs();
-  add_segments(probing_ ? cells_.segments() : 0);
   if (probing_) add_cells();
+  add_segments(probing_ ? cells_.segments() : 0);
   do {
     run_jobs();
   } while (probing_ && add_cells());
+  on_each_lane([](Lane& lane) {
+    for (Hunt& hunt : lane.hunts) hunt.finish(lane.sweeper.scorer());
+  });
 }
 
 void Party::add_job(Range range, std::span<const uint32_t> members) {
@@ -126,8 +138,7 @@ bool Party::add_cells() {
 
 void Party::run_jobs() {
   TaskQueue queue(jobs_.size());
-  parallel_for(std::min(lanes_.size(), jobs_.size()), [&](size_t number) {
-    Lane& lane = lanes_[number];
+  on_each_lane([&](Lane& lane) {
     queue.drain([&](size_t index) {
       const Job& job = jobs_[index];
       lane.members.clear();
@@ -136,12 +147,9 @@ void Party::run_jobs() {
       }
       lane.sweeper.sweep(std::span(ranges_).subspan(job.first_range, job.ranges), lane.members);
     });
-    for (Hunt& hunt : lane.hunts) hunt.finish(lane.sweeper.scorer());
+    for (Hunt& hunt : lane.hunts) hunt.score_promising(lane.sweeper.scorer());
   });
   queue.rethrow_failure();
-  for (Lane& lane : std::span(lanes_).subspan(1)) {
-    for (size_t q = 0; q < count_; ++q) lanes_.front().hunts[q].best().absorb(lane.hunts[q].best());
-  }
   jobs_.clear();
   ranges_.clear();
   members_.clear();

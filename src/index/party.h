@@ -59,6 +59,9 @@ class Party {
   // Returns whether any query wants more cells.
   bool add_cells();
   void run_jobs();
+  // Calls work(lane) on all threads, and then gathers the best rows in the first lane.
+  template <class Work>
+  void on_each_lane(const Work& work);
 
   const Quest& quest_;
   CellMap cells_;

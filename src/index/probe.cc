@@ -9,6 +9,8 @@
 namespace rotaq::detail {
 namespace {
 
+constexpr size_t kTileRows = kTileBlocks * kBlockRows;
+
 // A bar that `wanted` of the values reach, or up to a sixteenth more unless they tie. Bisecting by
 // counts is several times as fast as selecting.
 float bar_for(std::span<const float> values, size_t wanted) {
@@ -25,15 +27,23 @@ float bar_for(std::span<const float> values, size_t wanted) {
 
 }  // namespace
 
-CellMap::CellMap(const Snapshot& snapshot) : snapshot_(snapshot), firsts_{0} {
+CellMap::CellMap(const Snapshot& snapshot)
+    : snapshot_(snapshot), tiled_(!snapshot.partitioned()), firsts_{0} {
   for (const Segment& segment : snapshot.segments) {
-    if (segment.cells) firsts_.push_back(firsts_.back() + segment.cells->size());
+    if (tiled_ ? !segment.sorted : !segment.cells) break;
+    firsts_.push_back(firsts_.back() +
+                      (tiled_ ? ceil_div(segment.rows, kTileRows) : segment.cells->size()));
   }
 }
 
 Range CellMap::range(uint32_t cell) const {
   const auto segment =
       static_cast<uint32_t>(std::ranges::upper_bound(firsts_, cell) - firsts_.begin() - 1);
+  if (tiled_) {
+    const size_t first = (cell - firsts_[segment]) * kTileRows;
+    const size_t end = std::min(first + kTileRows, snapshot_.segments[segment].rows);
+    return {segment, static_cast<uint32_t>(first), static_cast<uint32_t>(end)};
+  }
   const uint32_t* start = &snapshot_.segments[segment].cells->starts[cell - firsts_[segment]];
   return {segment, start[0], start[1]};
 }
@@ -44,10 +54,35 @@ uint32_t CellMap::cell_of(Place place) const {
          (std::ranges::upper_bound(starts, place.row) - starts.begin() - 1);
 }
 
+// A tile promises what the best of its centres does.
+void CellMap::rate_tiles(std::span<const Target> targets, Strided<float> promises) const {
+  const BlockLayout& layout = snapshot_.layout();
+  std::vector<uint16_t> edges;
+  for (size_t s = 0; s < segments(); ++s) {
+    const Segment& segment = snapshot_.segments[s];
+    const uint8_t* blocks = segment.blocks->read();
+    edges.resize(firsts_[s + 1] - firsts_[s] + 1);
+    for (size_t tile = 0; tile < edges.size(); ++tile) {
+      const size_t row = std::min(tile * kTileRows, segment.rows - 1);
+      edges[tile] = layout.centre(blocks, row);
+    }
+    for (size_t q = 0; q < targets.size(); ++q) {
+      const float* entries = targets[q].centres();
+      for (size_t tile = 0; tile + 1 < edges.size(); ++tile) {
+        float best = std::max(entries[edges[tile]], entries[edges[tile + 1]]);
+        for (size_t c = edges[tile] + 1; c < edges[tile + 1]; ++c)
+          best = std::max(best, entries[c]);
+        promises[q][firsts_[s] + tile] = best;
+      }
+    }
+  }
+}
+
 // A row at the distance R from its centroid c scores the centroid's score, plus R times the length
 // of the query (less c, for L2) times the cosine between the two. kReach stands for that cosine.
 void CellMap::rate(std::span<const Target> targets, Strided<float> promises) const {
-  constexpr float kReach = 0.25;
+  if (tiled_) return rate_tiles(targets, promises);
+  constexpr float kReach = 0.4;
   const bool affine = snapshot_.centres->affine();
   ByteRows queries;
   for (size_t s = 0; s < segments(); ++s) {
@@ -75,8 +110,7 @@ void CellMap::rate(std::span<const Target> targets, Strided<float> promises) con
       for (size_t c = 0; c < cells.size(); ++c) {
         const float square =
             std::max(0.0F, from_origin + 2 * (cells.centroids.half_square(c) - promise[c]));
-        promise[c] =
-            cells.radii[c] * (kReach * std::sqrt(square) - cells.radii[c] / 2 * 0) - square / 2;
+        promise[c] = kReach * cells.radii[c] * std::sqrt(square) - square / 2;
       }
     }
   }
@@ -89,16 +123,18 @@ void Probe::reset(std::span<const float> promises, double effort) {
   least_ = std::numeric_limits<float>::infinity();
 }
 
+// On embeddings, the last 0.2% of neighbours lie in cells far down the order, hence these numbers.
 size_t Probe::wanted(const CellMap& cells, const Best& best) const {
-  constexpr double kPatience = 5;
-  constexpr double kLeast = 1;
-  if (visited_ == 0) return cells.segments();
+  constexpr double kPatience = 32;
+  constexpr double kLeast = 8;
+  if (visited_ == 0) return (cells.tiled() ? 2 : 1) * cells.segments();
+  if (!best.full() && best.capacity() <= kMaxResults) return 4 * visited_;
+  if (cells.tiled()) return cells.size();
   float worst = std::numeric_limits<float>::infinity();
   for (const Hit& hit : best.hits()) {
     if (hit.place.segment < cells.segments())
       worst = std::min(worst, promises_[cells.cell_of(hit.place)]);
   }
-  if (!best.full() && best.capacity() <= kMaxResults) return 4 * visited_;
   const auto needed =
       static_cast<double>(count_at_least(promises_.data(), promises_.size(), worst));
   const double least = kLeast * std::sqrt(static_cast<double>(cells.size() * cells.segments()));
@@ -108,8 +144,11 @@ size_t Probe::wanted(const CellMap& cells, const Best& best) const {
 
 std::span<const uint32_t> Probe::next(const CellMap& cells, const Best& best) {
   chosen_.clear();
-  const size_t total = std::min(wanted(cells, best), cells.size());
+  size_t total = std::min(wanted(cells, best), cells.size());
   if (total <= visited_) return {};
+  // Each round costs time, but raises the threshold for the next.
+  if (visited_ > 0)
+    total = std::min(std::clamp<size_t>(total, visited_ * 3 / 2, visited_ * 8), cells.size());
   const float bar =
       total == cells.size() ? -std::numeric_limits<float>::infinity() : bar_for(promises_, total);
   for (uint32_t cell = 0; cell < promises_.size(); ++cell) {

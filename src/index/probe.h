@@ -13,26 +13,32 @@
 
 namespace rotaq::detail {
 
-// The cells of all partitioned segments, numbered on from one segment to the next.
+// The cells of the first segments, numbered on from one segment to the next: those of the
+// partitioned segments or, if there are none, the tiles of the sorted ones.
 class CellMap {
  public:
   explicit CellMap(const Snapshot& snapshot);
 
   [[nodiscard]] size_t size() const { return firsts_.back(); }
   [[nodiscard]] size_t segments() const { return firsts_.size() - 1; }
+  [[nodiscard]] bool tiled() const { return tiled_; }
   [[nodiscard]] Range range(uint32_t cell) const;
   [[nodiscard]] uint32_t cell_of(Place place) const;
   // promises[q][cell] is a score that the cell's best rows may well reach for targets[q].
   void rate(std::span<const Target> targets, Strided<float> promises) const;
 
  private:
+  void rate_tiles(std::span<const Target> targets, Strided<float> promises) const;
+
   const Snapshot& snapshot_;
+  bool tiled_;
   std::vector<uint32_t> firsts_;
 };
 
 // Which cells one query visits. It takes them in order of promise, and goes on for some multiple of
 // the cells that it took to find its best rows. So it stops early where neighbours lie together,
-// and visits everything where they do not.
+// and visits everything where they do not. Tiles say too little of their rows for that: they only
+// give an order, which finds a high threshold early.
 class Probe {
  public:
   // It judges by at least this many of the best rows.

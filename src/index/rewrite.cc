@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/parallel.h"
+#include "index/grouping.h"
 #include "index/segment_writer.h"
 #include "simd/floats.h"
 
@@ -41,9 +42,20 @@ Segment gather(const Snapshot& snapshot, std::span<const Place> places, size_t s
   return segment;
 }
 
+Segment sort_by_centre(const Snapshot& snapshot, std::span<const Place> places) {
+  const BlockLayout& layout = snapshot.layout();
+  const Grouping groups(places.size(), snapshot.centres->size(), [&](size_t i) {
+    return layout.centre(snapshot.segments[places[i].segment].blocks->read(), places[i].row);
+  });
+  Segment segment = gather(snapshot, groups.arrange(places));
+  segment.sorted = true;
+  return segment;
+}
+
 Segment compact(const Snapshot& snapshot, size_t segment, int64_t shift) {
   const std::vector<Place> places = snapshot.live_places(segment, segment + 1);
   Segment result = gather(snapshot, places, 0, shift);
+  result.sorted = snapshot.segments[segment].sorted;
   if (const auto& old = snapshot.segments[segment].cells) {
     auto cells = std::make_shared<Cells>(*old);
     for (uint32_t& start : cells->starts) {

@@ -15,6 +15,9 @@ namespace rotaq::detail {
 Segment gather(const Snapshot& snapshot, std::span<const Place> places, size_t spare = 0,
                int64_t shift = 0);
 
+// The same in the order of the rows' centres.
+Segment sort_by_centre(const Snapshot& snapshot, std::span<const Place> places);
+
 // A segment without its removed rows, and with the partitions that it had.
 Segment compact(const Snapshot& snapshot, size_t segment, int64_t shift = 0);
 

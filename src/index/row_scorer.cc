@@ -4,26 +4,27 @@
 
 namespace rotaq::detail {
 
-inline void RowScorer::add(const uint8_t* block, Place place) {
-  refs_[count_] = snapshot_.layout().code(block, place.row % kBlockRows);
+void RowScorer::add(Place place) {
+  const BlockLayout& layout = snapshot_.layout();
+  const uint8_t* block = layout.block(snapshot_.segments[place.segment].blocks->read(), place.row);
+  layout.prefetch_factors(block, place.row % kBlockRows);
+  refs_[count_] = layout.code(block, place.row % kBlockRows);
   blocks_[count_] = block;
   places_[count_++] = place;
 }
 
-void RowScorer::add(Place place) {
-  const BlockLayout& layout = snapshot_.layout();
-  const uint8_t* block = layout.block(snapshot_.segments[place.segment].blocks->read(), place.row);
-  // The kernel prefetches the later rows itself.
-  if (count_ < 16) layout.prefetch_code(block, place.row % kBlockRows);
-  layout.prefetch_factors(block, place.row % kBlockRows);
-  add(block, place);
-}
-
 void RowScorer::add(const BlockRef& block) {
-  prefetch(block.data, snapshot_.layout().slices_at());
-  for (uint64_t rows = block.mask; rows != 0; rows &= rows - 1) {
-    add(block.data, {block.first.segment, block.first.row + std::countr_zero(rows)});
+  const BlockLayout layout = snapshot_.layout();
+  const BlockRef from = block;
+  size_t at = count_;
+  for (uint64_t rows = from.mask; rows != 0; rows &= rows - 1, ++at) {
+    const auto row = static_cast<uint32_t>(std::countr_zero(rows));
+    refs_[at] = layout.code(from.data, row % kBlockRows);
+    blocks_[at] = from.data;
+    places_[at].segment = from.first.segment;
+    places_[at].row = from.first.row + row;
   }
+  count_ = at;
 }
 
 void RowScorer::score(const Target& target, Best& best) const {

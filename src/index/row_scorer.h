@@ -20,22 +20,26 @@ class RowScorer {
   explicit RowScorer(const Snapshot& snapshot) : snapshot_(snapshot) {}
 
   [[nodiscard]] size_t size() const { return count_; }
-  void clear() { count_ = 0; }
+  void clear() {
+    count_ = 0;
+    upcoming_ = {};
+  }
+  // Names the memory that the next lot will be in; see CodeRefs.
+  void expect(std::span<const uint8_t> upcoming) { upcoming_ = upcoming; }
   // Each adds rows to the lot, which must have room.
   void add(Place place);
   void add(const BlockRef& block);
   [[nodiscard]] CodeRefs codes() const {
-    return {{refs_.data(), count_}, snapshot_.layout().slice_count()};
+    return {{refs_.data(), count_}, snapshot_.layout().slice_count(), upcoming_};
   }
 
   // Offers each live row of the lot to `best`.
   void score(const Target& target, Best& best) const;
 
  private:
-  void add(const uint8_t* block, Place place);
-
   const Snapshot& snapshot_;
   size_t count_ = 0;
+  std::span<const uint8_t> upcoming_;
   std::array<CodeRef, kLot> refs_;
   std::array<const uint8_t*, kLot> blocks_;
   std::array<Place, kLot> places_;

@@ -28,10 +28,9 @@ size_t lanes_for(const Quest& quest, size_t queries) {
 // cells, but their results must fit in memory.
 size_t party_size(const Quest& quest, size_t queries) {
   constexpr size_t kFlat = 256;
-  const bool partitioned =
-      !quest.snapshot.segments.empty() && quest.snapshot.segments.front().cells;
-  const size_t largest = std::clamp<size_t>(
-      (size_t{1} << 22) / quest.snapshot.codec().rotated_dim(), 16, partitioned ? 1024 : kFlat);
+  const size_t largest =
+      std::clamp<size_t>((size_t{1} << 22) / quest.snapshot.codec().rotated_dim(), 16,
+                         quest.snapshot.partitioned() ? 1024 : kFlat);
   const size_t parties = round_up(ceil_div(queries, largest), num_threads());
   return std::max<size_t>(1, ceil_div(queries, std::max<size_t>(parties, 1)));
 }

@@ -31,6 +31,7 @@ struct Segment {
   size_t removed = 0;
 
   std::shared_ptr<const Cells> cells;  // Null unless it is partitioned.
+  bool sorted = false;  // Its rows are in the order of their centres. Only speed depends on that.
 
   [[nodiscard]] size_t live() const { return rows - removed; }
 

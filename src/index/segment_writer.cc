@@ -1,5 +1,6 @@
 #include "index/segment_writer.h"
 
+#include <limits>
 #include <unordered_map>
 #include <vector>
 
@@ -28,7 +29,9 @@ class KeyPlan {
       entries_[i] = entry;
     }
     // Labels come in any order, so their column takes any.
-    names_.consecutive = names_.narrow = false;
+    names_.consecutive = false;
+    names_.least = std::numeric_limits<int64_t>::min();
+    names_.most = std::numeric_limits<int64_t>::max();
   }
 
   [[nodiscard]] bool fits(const Segment& segment) const {

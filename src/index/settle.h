@@ -7,6 +7,8 @@
 namespace rotaq::detail {
 
 struct SettleLimits {
+  // In an index without partitions, rows are sorted by centre when there are this many.
+  size_t sort_rows = size_t{1} << 15;
   // Flat rows are partitioned when there are this many, or a quarter of it once some are.
   size_t partition_rows = size_t{1} << 17;
   // No partitioned segment grows past this, which keeps the time to build one linear.
@@ -14,8 +16,8 @@ struct SettleLimits {
 };
 
 // Tidies the segments after a change: compacts those with many removed rows, merges small ones, and
-// partitions large ones. A row is rewritten only when its segment grows or shrinks by a fixed
-// share, so there are few segments and each change costs little on average.
+// sorts or partitions large ones. A row is rewritten only when its segment grows or shrinks by a
+// fixed share, so there are few segments and each change costs little on average.
 void settle(Snapshot& snapshot, const SettleLimits& limits);
 
 }  // namespace rotaq::detail

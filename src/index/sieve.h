@@ -1,6 +1,7 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -34,6 +35,9 @@ struct Bound {
   float gain = 0;
   float offset = 0;
   float margin = 0;
+  // For counts, the bound is the higher of that line and this one.
+  float steep_gain = 0;
+  float steep_offset = 0;
 };
 
 // A sign table gives, for each pattern of four signs, their sum with the query in five bits. So
@@ -45,20 +49,36 @@ inline constexpr float kTableMiddle = 15.5F;
 // the gain.
 float fill_sign_tables(const float* query, size_t units, uint8_t* tables);
 
-// One query, as the kernels see it.
+// Counts go over this many blocks at once.
+inline constexpr size_t kTileBlocks = 8;
+
+// The slices that picks are taken from. More would fall out of the cache.
+inline size_t counted_slices(const BlockLayout& layout) {
+  return std::min<size_t>(layout.slice_count(), 16);
+}
+
+// A count over this many groups of picks loses this many low bits, to fit in a byte.
+constexpr size_t count_shift(size_t groups) { return std::bit_width(groups / 8); }
+
+// One query, as a kernel sees it.
 struct Sieve {
-  const uint8_t* tables;  // For sift_signs: its sign tables,
-  size_t units;           // and how many slices to read at least.
-  const Bound* bounds;    // By the slices read less one, or for sift_sums by run.
-  const float* centres;   // See Centres::fill_table and lookup_floats.
+  const void* query;     // Its sign tables or its picks,
+  size_t depth;          // and how many slices or groups of those to use.
+  const Bound* bounds;   // By the depth less one, or for sift_sums by run.
+  const float* centres;  // See Centres::fill_table and lookup_floats.
   float threshold;
   std::vector<Candidate>* passed;
 };
 
-// Bounds from the rows' first signs. The sieves come in falling order of `units`. It sifts the
-// first `count` blocks, and prefetches from the others.
-void sift_signs(const Snapshot& snapshot, std::span<const BlockRef> blocks, size_t count,
-                std::span<const Sieve> sieves, Buffer<uint8_t>& scratch);
+// These two take bounds from the rows' signs. They sift the first `count` blocks, and prefetch from
+// the others.
+//
+// Tables suit a few queries.
+void sift_by_tables(const Snapshot& snapshot, std::span<const BlockRef> blocks, size_t count,
+                    std::span<const Sieve> sieves);
+// Counts take longer to set up, and then a fifth of the time for each query.
+void sift_by_counts(const Snapshot& snapshot, std::span<const BlockRef> blocks, size_t count,
+                    std::span<const Sieve> sieves, Buffer<uint8_t>& scratch);
 
 // Bounds from multiply_panel's results for one block: those of run r and sieve s start at
 // sums[(r * sieves.size() + s) * 64].

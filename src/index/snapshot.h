@@ -39,6 +39,7 @@ struct Snapshot {
   [[nodiscard]] const Codec& codec() const { return *schema->codec; }
   [[nodiscard]] const BlockLayout& layout() const { return schema->layout; }
   [[nodiscard]] Metric metric() const { return schema->options.metric; }
+  [[nodiscard]] bool partitioned() const { return !segments.empty() && segments.front().cells; }
   [[nodiscard]] size_t size() const;
   [[nodiscard]] size_t bytes() const;
   void verify() const;
@@ -62,7 +63,7 @@ struct Snapshot {
 
   std::shared_ptr<const Schema> schema;
   std::shared_ptr<const Centres> centres;
-  // The partitioned ones, then the flat ones, whose rows are in the order of their arrival.
+  // The partitioned ones, the sorted ones, and then those whose rows are in order of arrival.
   std::vector<Segment> segments;
   KeyType id_type = KeyType::none;
   KeyType label_type = KeyType::none;

@@ -1,9 +1,7 @@
 #include "index/sweeper.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
-#include <numeric>
 
 #include "base/parallel.h"
 
@@ -23,9 +21,10 @@ constexpr uint64_t bits_below(size_t count) {
 }  // namespace
 
 void Sweeper::list_blocks(std::span<const Range> ranges, const Costs& costs) {
+  // A sign kernel goes to about half its depth.
+  const auto slices = static_cast<double>(snapshot_.layout().slice_count());
   const double by_block =
-      kBlockRows *
-      (costs.slices > 0 ? 1 + 0.6 * static_cast<double>(costs.slices) : costs.in_order);
+      kBlockRows * (slices > 0 ? 1 + costs.per_depth * slices / 2 : costs.in_order);
   const auto few = static_cast<int>(by_block / costs.at_random);
   blocks_.clear();
   sparse_.clear();
@@ -50,17 +49,17 @@ void Sweeper::list_blocks(std::span<const Range> ranges, const Costs& costs) {
 void Sweeper::sweep(std::span<const Range> ranges, std::span<Hunt* const> hunts) {
   const Costs costs(snapshot_, hunts.size());
   list_blocks(ranges, costs);
-  score_all(sparse_, true, hunts);
-  const size_t longest =
-      hunts.size() == 1
-          ? kMaxStepBlocks
-          : std::clamp<size_t>(kStepBytes / snapshot_.layout().block_bytes() & ~size_t{1}, 2,
-                               kMaxStepBlocks);
+  score_scattered(hunts);
+  const size_t fitting = kStepBytes / snapshot_.layout().block_bytes();
+  const size_t longest = hunts.size() == 1
+                             ? kMaxStepBlocks
+                             : std::clamp(std::bit_floor(fitting), kTileBlocks, kMaxStepBlocks);
+  size_t least_seen = SIZE_MAX;
+  for (const Hunt* hunt : hunts) least_seen = std::min(least_seen, hunt->rows_seen());
   for (size_t first = 0; first < blocks_.size();) {
     // Steps start short, since a threshold is soon outdated at first.
-    const size_t seen = hunts.front()->rows_seen() / kBlockRows;
-    const size_t count =
-        std::min({std::max<size_t>(seen & ~size_t{1}, 2), longest, blocks_.size() - first});
+    const size_t seen = std::bit_floor(least_seen / kBlockRows + first);
+    const size_t count = std::min(std::clamp<size_t>(seen, 2, longest), blocks_.size() - first);
     step(first, count, hunts, costs);
     first += count;
     poll_interrupt();
@@ -70,40 +69,38 @@ void Sweeper::sweep(std::span<const Range> ranges, std::span<Hunt* const> hunts)
 void Sweeper::step(size_t first, size_t count, std::span<Hunt* const> hunts, const Costs& costs) {
   sieves_.clear();
   unsigned_.clear();
+  size_t earlier = 0;
   for (Hunt* hunt : hunts) {
-    if (hunt->units() == 0) {
-      unsigned_.push_back(hunt);
+    earlier += hunt->new_candidates();
+    if (hunt->wants(costs.kernel)) {
+      sieves_.push_back(hunt->sign_sieve(costs.kernel));
     } else {
-      sieves_.push_back(hunt->sieve(hunt->target().sign_bounds()));
+      unsigned_.push_back(hunt);
     }
   }
-  if (!sieves_.empty()) {
-    // A counting sort, by falling units.
-    std::array<uint32_t, BlockLayout::kMaxSlices + 1> next{};
-    for (const Sieve& sieve : sieves_) ++next[costs.slices - sieve.units + 1];
-    std::partial_sum(next.begin(), next.begin() + static_cast<ptrdiff_t>(costs.slices),
-                     next.begin());
-    ordered_.resize(sieves_.size());
-    for (const Sieve& sieve : sieves_) ordered_[next[costs.slices - sieve.units]++] = sieve;
-    sift_signs(snapshot_, std::span(blocks_).subspan(first), count, ordered_, bytes_);
-  }
+  if (!sieves_.empty()) sift_signs(first, count, costs.kernel);
 
-  const std::span<const BlockRef> blocks = std::span(blocks_).subspan(first, count);
   if (unsigned_.size() < kMinPanelQueries) {
-    score_all(blocks, false, unsigned_);
+    score_in_order(first, count, unsigned_);
   } else {
     sieves_.clear();
-    for (Hunt* hunt : unsigned_) sieves_.push_back(hunt->sieve(hunt->target().panel_bounds()));
-    for (const BlockRef& block : blocks) multiply(block, unsigned_);
+    for (Hunt* hunt : unsigned_) sieves_.push_back(hunt->panel_sieve());
+    for (size_t b = first; b < first + count; ++b) multiply(blocks_[b], unsigned_);
   }
 
   // Where the queries together want each row, it is cheapest to score it while it is at hand.
-  constexpr double kEager = 1;
   size_t candidates = 0;
   for (const Hunt* hunt : hunts) candidates += hunt->new_candidates();
+  candidates -= earlier;
   const bool eager =
-      candidates > kEager * count * kBlockRows && 8 * hunts.front()->rows_seen() > filter_.count();
-  for (Hunt* hunt : hunts) hunt->digest(count * kBlockRows, costs, eager, scorer_);
+      candidates > 2 * count * kBlockRows && 8 * hunts.front()->rows_seen() > filter_.count();
+  for (Hunt* hunt : hunts) hunt->advance(count * kBlockRows, costs, eager, scorer_);
+}
+
+void Sweeper::sift_signs(size_t first, size_t count, SignKernel kernel) {
+  const std::span<const BlockRef> blocks = std::span(blocks_).subspan(first);
+  if (kernel == kCounts) return sift_by_counts(snapshot_, blocks, count, sieves_, bytes_);
+  sift_by_tables(snapshot_, blocks, count, sieves_);
 }
 
 void Sweeper::multiply(const BlockRef& block, std::span<Hunt* const> hunts) {
@@ -123,18 +120,27 @@ void Sweeper::multiply(const BlockRef& block, std::span<Hunt* const> hunts) {
   sift_sums(snapshot_, block, sums, sieves_);
 }
 
-void Sweeper::score_all(std::span<const BlockRef> blocks, bool scattered,
-                        std::span<Hunt* const> hunts) {
-  for (size_t b = 0; b < blocks.size() && !hunts.empty();) {
+void Sweeper::score_scattered(std::span<Hunt* const> hunts) {
+  for (size_t b = 0; b < sparse_.size();) {
     scorer_.clear();
-    for (; b < blocks.size() && scorer_.size() + kBlockRows <= RowScorer::kLot; ++b) {
-      if (!scattered) scorer_.add(blocks[b]);
-      for (uint64_t rows = scattered ? blocks[b].mask : 0; rows != 0; rows &= rows - 1) {
-        scorer_.add(Place{blocks[b].first.segment, blocks[b].first.row + std::countr_zero(rows)});
+    for (; b < sparse_.size() && scorer_.size() + kBlockRows <= RowScorer::kLot; ++b) {
+      const Place first = sparse_[b].first;
+      for (uint64_t rows = sparse_[b].mask; rows != 0; rows &= rows - 1) {
+        scorer_.add(Place{first.segment, first.row + std::countr_zero(rows)});
       }
     }
     for (Hunt* hunt : hunts) scorer_.score(hunt->target(), hunt->best());
     poll_interrupt();
+  }
+}
+
+void Sweeper::score_in_order(size_t first, size_t count, std::span<Hunt* const> hunts) {
+  for (size_t b = first; b < first + count && !hunts.empty(); ++b) {
+    scorer_.clear();
+    scorer_.add(blocks_[b]);
+    scorer_.expect(
+        {blocks_[std::min(b + 1, blocks_.size() - 1)].data, snapshot_.layout().block_bytes()});
+    for (Hunt* hunt : hunts) scorer_.score(hunt->target(), hunt->best());
   }
 }
 

@@ -33,8 +33,10 @@ class Sweeper {
  private:
   void list_blocks(std::span<const Range> ranges, const Costs& costs);
   void step(size_t first, size_t count, std::span<Hunt* const> hunts, const Costs& costs);
+  void sift_signs(size_t first, size_t count, SignKernel kernel);
   void multiply(const BlockRef& block, std::span<Hunt* const> hunts);
-  void score_all(std::span<const BlockRef> blocks, bool scattered, std::span<Hunt* const> hunts);
+  void score_scattered(std::span<Hunt* const> hunts);
+  void score_in_order(size_t first, size_t count, std::span<Hunt* const> hunts);
 
   const Snapshot& snapshot_;
   const Filter& filter_;
@@ -43,7 +45,6 @@ class Sweeper {
   std::vector<BlockRef> sparse_;  // Those that the block kernels do not take.
   std::vector<Hunt*> unsigned_;   // The hunts that do without signs in this step.
   std::vector<Sieve> sieves_;
-  std::vector<Sieve> ordered_;
   std::vector<ByteWeights> weights_;
   Buffer<uint8_t> bytes_;
   Buffer<int32_t> sums_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "codec/intake.h"
 #include "simd/floats.h"
@@ -19,8 +20,69 @@ double energy(const float* values, size_t count) { return std::pow(norm(values, 
 
 }  // namespace
 
-void Target::assign(const Snapshot& snapshot, const float* rotated, double length,
-                    float deviations) {
+// After the rotation, a row's coordinates and the query's are jointly Gaussian. Let S be the sum of
+// the levels' signs times some weights w, and W the sum of q^2 E[level^2] over all coordinates.
+// Then g S, with g = W / (<w, q> E|level|), estimates <query, levels>, and the variance of its
+// error is at most g^2 |w|^2 - W. Where w is q, it has no bias at any correlation.
+class Target::SignModel {
+ public:
+  SignModel(const Codec& codec, const float* query, float deviations)
+      : dims_(codec.rotated_dim()),
+        deviations_(deviations),
+        magnitude_(codec.runs().front().codebook->mean_magnitude),
+        longest_(static_cast<float>(norm(query, codec.rotated_dim()) * longest_levels(codec))) {
+    for (const Run& run : codec.runs()) {
+      whole_ += energy(query + run.first, run.count) * run.codebook->mean_square;
+    }
+    const double mean_square = codec.runs().front().codebook->mean_square;
+    coarseness_ = std::pow(std::numbers::pi / 2 * magnitude_ * magnitude_ / mean_square, 1.5);
+  }
+
+  // For a kernel whose sum n stands for S = step * (n - middle). `along` is <w, q>, and `squares`
+  // is |w|^2 plus the variance that rounding adds to S.
+  [[nodiscard]] Bound bound(double along, double squares, double step, double middle) const {
+    const double gain = whole_ / (along * magnitude_);
+    const double margin = deviations_ * std::sqrt(gain * gain * squares - whole_);
+    if (!(margin < 4 * longest_)) return useless();
+    return {static_cast<float>(gain * step), static_cast<float>(margin - gain * step * middle),
+            static_cast<float>(margin)};
+  }
+
+  // Picks favour large coordinates, whose signs soon all agree, so their estimate falls short at a
+  // high correlation c: by the share c^2 (size / 6 - 1 / 2) for Gaussian levels, and by up to twice
+  // that for coarse ones. This bends a bound up through the sums that c = 0.4 and c = 1 reach,
+  // where the error is smaller too. The true curve is convex, and so lies below.
+  [[nodiscard]] Bound bend(Bound line, double size, double highest_sum) const {
+    constexpr double kKnee = 0.4;
+    const double whole_product = std::sqrt(whole_ * static_cast<double>(dims_));
+    const double kept = std::min(1.0, 1 - coarseness_ * kKnee * kKnee * (size / 6 - 0.5));
+    // The line's values there.
+    const double at_knee = kept * kKnee * whole_product + 0.05 * line.margin;
+    const double at_top =
+        std::min(whole_product + line.margin, line.gain * highest_sum + line.offset) -
+        0.5 * line.margin;
+    if (!(line.gain > 0 && at_knee > 0 && at_top > at_knee)) return useless();
+    const double first = kKnee * whole_product / at_knee;
+    const double second = std::max(first, (1 - kKnee) * whole_product / (at_top - at_knee));
+    return {static_cast<float>(first * line.gain), static_cast<float>(first * line.offset),
+            static_cast<float>(first * line.margin), static_cast<float>(second * line.gain),
+            static_cast<float>(second * (line.offset - at_knee) + kKnee * whole_product)};
+  }
+
+ private:
+  // For signs that say nothing about this query.
+  [[nodiscard]] Bound useless() const { return {0, longest_, longest_}; }
+
+  size_t dims_;
+  double deviations_;
+  double magnitude_;
+  float longest_;
+  double whole_ = 0;
+  double coarseness_;
+};
+
+void Target::assign(const Snapshot& snapshot, const float* rotated, double length, float deviations,
+                    size_t kernels) {
   const Codec& codec = snapshot.codec();
   const size_t dims = codec.rotated_dim();
   metric_ = snapshot.metric();
@@ -32,36 +94,35 @@ void Target::assign(const Snapshot& snapshot, const float* rotated, double lengt
   snapshot.centres->fill_table(query, centres_.data());
   codec.prepare(query, digits_);
   bound_panels(codec);
-  if (snapshot.layout().slice_count() > 0) bound_signs(snapshot, query, deviations);
+  for (std::vector<Bound>& bounds : sign_bounds_) bounds.clear();
+  if (kernels == 0 || snapshot.layout().slice_count() == 0) return;
+  const SignModel model(codec, query, deviations);
+  bound_tables(model, query, snapshot.layout().slice_count());
+  if (kernels > kCounts) bound_counts(model, query, counted_slices(snapshot.layout()));
 }
 
-// After the rotation, a row's coordinates and the query's are jointly Gaussian. Let S be the sum of
-// the query's first coordinates times the levels' signs, E those coordinates' energy, and W the sum
-// of q^2 E[level^2] over all. Then S W / (E E|level|) estimates <query, levels> without bias at any
-// correlation, and its error has at most the variance below.
-void Target::bound_signs(const Snapshot& snapshot, const float* query, float deviations) {
-  const Codec& codec = snapshot.codec();
-  const size_t units = snapshot.layout().slice_count();
-  sign_tables_.resize(units * kTableBytesPerUnit);
-  const double table_gain = fill_sign_tables(query, units, sign_tables_.data());
-  double whole = 0;
-  for (const Run& run : codec.runs()) {
-    whole += energy(query + run.first, run.count) * run.codebook->mean_square;
-  }
-  const double longest = norm(query, codec.rotated_dim()) * longest_levels(codec);
-
-  sign_bounds_.assign(units, {0, static_cast<float>(longest), static_cast<float>(longest)});
+void Target::bound_tables(const SignModel& model, const float* query, size_t units) {
+  tables_.resize(units * kTableBytesPerUnit);
+  const double step = 1 / double{fill_sign_tables(query, units, tables_.data())};
   double read = 0;
-  for (size_t unit = 0; unit < units && table_gain > 0; ++unit) {
+  for (size_t unit = 0; unit < units; ++unit) {
     read += energy(query + unit * kUnit, kUnit);
-    const double gain = whole / (read * codec.runs().front().codebook->mean_magnitude);
     const auto lookups = static_cast<double>((unit + 1) * kUnit) / 4;
-    const double rounding = lookups / (12 * table_gain * table_gain);
-    const double margin = deviations * std::sqrt(gain * gain * (read + rounding) - whole);
-    if (!(margin < 4 * longest)) continue;  // These signs say nothing about this query.
-    sign_bounds_[unit] = {static_cast<float>(gain / table_gain),
-                          static_cast<float>(margin - gain / table_gain * kTableMiddle * lookups),
-                          static_cast<float>(margin)};
+    sign_bounds_[kTables].push_back(
+        model.bound(read, read + lookups * step * step / 12, step, kTableMiddle * lookups));
+  }
+}
+
+void Target::bound_counts(const SignModel& model, const float* query, size_t units) {
+  picks_.assign(query, units * kUnit);
+  std::vector<Bound>& bounds = sign_bounds_[kCounts];
+  for (const Picks::Totals& totals : picks_.totals()) {
+    const size_t groups = bounds.size() + 1;
+    const auto picks = static_cast<double>(groups * Picks::kGroup);
+    const auto lost = static_cast<double>(size_t{1} << count_shift(groups));
+    const Bound line = model.bound(totals.along, totals.squares + (lost * lost - 1) / 3, 2 * lost,
+                                   (picks + 1 - lost) / (2 * lost));
+    bounds.push_back(model.bend(line, totals.size, picks / lost));
   }
 }
 

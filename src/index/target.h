@@ -1,29 +1,40 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
 #include "base/memory.h"
 #include "codec/codec.h"
+#include "index/picks.h"
 #include "index/sieve.h"
 #include "index/snapshot.h"
 
 namespace rotaq::detail {
+
+enum SignKernel : uint8_t { kTables, kCounts, kSignKernels };
 
 // A query in each form that the kernels take. Inside a search, a score is the larger the nearer:
 // the product with the query at length 1, or for L2 minus half the squared distance.
 class Target {
  public:
   // `rotated` is the query and `length` its length. Bounds from signs lie `deviations` standard
-  // deviations above their estimates. It reuses its memory.
-  void assign(const Snapshot& snapshot, const float* rotated, double length, float deviations);
+  // deviations above their estimates. It prepares the first `kernels` of the sign kernels, and
+  // reuses its memory.
+  void assign(const Snapshot& snapshot, const float* rotated, double length, float deviations,
+              size_t kernels);
 
   [[nodiscard]] const float* rotated() const { return rotated_.data(); }
   [[nodiscard]] const CodecQuery& digits() const { return digits_; }
   [[nodiscard]] const float* centres() const { return centres_.data(); }
-  [[nodiscard]] const uint8_t* sign_tables() const { return sign_tables_.data(); }
-  [[nodiscard]] const Bound* sign_bounds() const { return sign_bounds_.data(); }
+  [[nodiscard]] const void* signs(SignKernel kernel) const {
+    return kernel == kTables ? static_cast<const void*>(tables_.data()) : picks_.data();
+  }
+  // By depth less one; empty if the kernel cannot serve this query.
+  [[nodiscard]] const std::vector<Bound>& sign_bounds(SignKernel kernel) const {
+    return sign_bounds_[kernel];
+  }
   // For the products of the high digits alone. These hold for certain.
   [[nodiscard]] const Bound* panel_bounds() const { return panel_bounds_.data(); }
 
@@ -33,7 +44,9 @@ class Target {
   [[nodiscard]] float floor_for(float outer) const;
 
  private:
-  void bound_signs(const Snapshot& snapshot, const float* query, float deviations);
+  class SignModel;
+  void bound_tables(const SignModel& model, const float* query, size_t units);
+  void bound_counts(const SignModel& model, const float* query, size_t units);
   void bound_panels(const Codec& codec);
 
   Metric metric_ = Metric::cosine;
@@ -41,8 +54,9 @@ class Target {
   Buffer<float> rotated_;
   Buffer<float> centres_;
   CodecQuery digits_;
-  Buffer<uint8_t> sign_tables_;
-  std::vector<Bound> sign_bounds_;
+  Buffer<uint8_t> tables_;
+  Picks picks_;
+  std::array<std::vector<Bound>, kSignKernels> sign_bounds_;
   std::vector<Bound> panel_bounds_;
 };
 

@@ -78,15 +78,15 @@ HWY_INLINE void unroll(const Body& body) {
 template <class Address>
 HWY_INLINE U8 load_blocks(const Address& address) {
 #if ROTAQ_AVX512 || HWY_TARGET == HWY_AVX2
-  const auto block = [&](size_t b) ROTAQ_INLINE_LAMBDA {
-    return _mm_loadu_si128(reinterpret_cast<const __m128i*>(address(b)));
+  const auto pair = [&](size_t b) ROTAQ_INLINE_LAMBDA {
+    return _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(address(b + 1)),
+                               reinterpret_cast<const __m128i*>(address(b)));
   };
 #endif
 #if ROTAQ_AVX512
-  const __m512i two = _mm512_inserti32x4(_mm512_castsi128_si512(block(0)), block(1), 1);
-  return {_mm512_inserti32x4(_mm512_inserti32x4(two, block(2), 2), block(3), 3)};
+  return {_mm512_inserti64x4(_mm512_castsi256_si512(pair(0)), pair(2), 1)};
 #elif HWY_TARGET == HWY_AVX2
-  return {_mm256_inserti128_si256(_mm256_castsi128_si256(block(0)), block(1), 1)};
+  return {pair(0)};
 #else
   return hn::LoadU(kU8, reinterpret_cast<const uint8_t*>(address(0)));
 #endif
@@ -190,8 +190,18 @@ ROTAQ_INLINE I16 add_where(WordMask mask, I16 v, I16 step) {
 #endif
 }
 
-// table[index] in each byte, for indices below 16 and a table in each block.
-ROTAQ_INLINE U8 look_up_nibbles(U8 table, U8 index) { return hn::TableLookupBytes(table, index); }
+// A full adder for each bit: `sum` becomes the low bit of the three, and `carry` the high one.
+ROTAQ_INLINE void add_bits(U8& sum, U8 other, U8& carry) {
+#if ROTAQ_AVX512
+  // The carry is found from the new sum, so that no input has to be copied.
+  sum.raw = _mm512_ternarylogic_epi32(sum.raw, other.raw, carry.raw, 0x96);
+  carry.raw = _mm512_ternarylogic_epi32(carry.raw, other.raw, sum.raw, 0xD4);
+#else
+  const U8 differ = hn::Xor(other, carry);
+  carry = hn::Or(hn::And(other, carry), hn::And(differ, sum));
+  sum = hn::Xor(sum, differ);
+#endif
+}
 
 // Keeps the compiler from regrouping a long sum around `v`, which would need more registers than
 // there are.
@@ -263,6 +273,16 @@ ROTAQ_INLINE I16 lookup_words(const int16_t* table, I16 index) {
                           lookup_words<kBits - 1>(table + kHalf, index),
                           lookup_words<kBits - 1>(table, index));
   }
+}
+
+// Lane index % kFloats of `table`, in each lane.
+HWY_INLINE F32 lookup_lanes(F32 table, I32 index) {
+#if ROTAQ_AVX512
+  return {_mm512_permutexvar_ps(index.raw, table.raw)};
+#else
+  const I32 lanes = hn::And(index, hn::Set(kI32, kFloats - 1));
+  return hn::TableLookupLanes(table, hn::IndicesFromVec(kF32, lanes));
+#endif
 }
 
 // table[index] in each lane. `table` is aligned, and has `count` entries rounded up to 32.

@@ -169,10 +169,10 @@ class IndexReader {
     using Form = KeyColumn::Form;
     const auto form = get_enum(Form::text);
     const auto first = manifest_.get<int64_t>();
-    manifest_.expect(
-        type != KeyType::none && (form == Form::text) == (type == KeyType::string) &&
-            first <= std::numeric_limits<int64_t>::max() - static_cast<int64_t>(count - 1),
-        what);
+    manifest_.expect(type != KeyType::none && (form == Form::text) == (type == KeyType::string) &&
+                         (form != Form::counted || first <= std::numeric_limits<int64_t>::max() -
+                                                                static_cast<int64_t>(count - 1)),
+                     what);
     const uint32_t values = get_number();
     const uint32_t text = get_number();
     const uint64_t text_bytes = form == Form::text ? bytes_in(text) : 0;
@@ -214,6 +214,7 @@ class IndexReader {
   Segment get_segment(const Snapshot& snapshot) {
     Segment segment;
     segment.capacity = segment.rows = get_count(1, kMaxRows - 1, "its count of rows");
+    segment.sorted = get_enum<uint8_t>(1) != 0;
     const uint32_t number = get_number();
     segment.blocks = part(number, snapshot.layout().bytes_for(segment.rows), "codes",
                           valid_blocks(snapshot.layout(), segment.rows, snapshot.centres->size()));

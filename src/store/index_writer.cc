@@ -78,7 +78,7 @@ void IndexWriter::put_extent(Holding holding, const Make& make) {
 
 void IndexWriter::put_keys(const std::shared_ptr<const KeyColumn>& keys, size_t count) {
   description_.put(keys->form());
-  description_.put(keys->form() == KeyColumn::Form::counted ? keys->first() : 0);
+  description_.put(keys->first());
   put_extent({keys, 0, count},
              [&] { return prefix(keys->values(), count * KeyColumn::value_bytes(keys->form())); });
   put_extent({keys, 1, count}, [&] { return prefix(keys->text(), keys->text_bytes(count)); });
@@ -86,6 +86,7 @@ void IndexWriter::put_keys(const std::shared_ptr<const KeyColumn>& keys, size_t 
 
 void IndexWriter::put_segment(const Snapshot& snapshot, const Segment& segment) {
   description_.put<uint64_t>(segment.rows);
+  description_.put<uint8_t>(segment.sorted);
   put_extent({segment.blocks, 0, segment.rows},
              [&] { return blocks_of(snapshot.layout(), segment); });
   put_keys(segment.ids, segment.rows);

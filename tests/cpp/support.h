@@ -15,6 +15,13 @@
 
 namespace rotaq::test {
 
+// The longest tests do less under a sanitizer or an emulator.
+#ifdef NDEBUG
+inline constexpr bool kThorough = true;
+#else
+inline constexpr bool kThorough = false;
+#endif
+
 struct Matrix {
   Matrix(size_t count, size_t dim) : count(count), dim(dim), values(count * dim) {}
 

@@ -1,0 +1,7 @@
+target_compile_options(rotaq PRIVATE
+  -fsanitize=fuzzer-no-link -fsanitize-coverage-ignorelist=${CMAKE_CURRENT_SOURCE_DIR}/untraced.txt)
+foreach(loader index kv)
+  add_executable(fuzz_${loader} ${loader}_fuzzer.cc)
+  target_link_libraries(fuzz_${loader} PRIVATE rotaq rotaq_internal)
+  target_link_options(fuzz_${loader} PRIVATE -fsanitize=fuzzer)
+endforeach()
