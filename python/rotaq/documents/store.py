@@ -16,8 +16,9 @@ from rotaq.documents.filters import Condition, Filter, fields
 from rotaq.documents.journal import Journal
 
 Path = str | os.PathLike[str]
-# A filtered search first tries the best rows overall: this many for each result wanted.
-_CANDIDATES = 12
+# Listing every row that a broad filter passes costs far more than a search, so a filtered search
+# first looks among the best rows overall, up to this many.
+_MOST_CANDIDATES = 1000
 _AMONG = "row IN (SELECT value FROM json_each(?))"
 
 
@@ -168,12 +169,15 @@ class DocumentStore:
 
         if ids is None and filter is None:
             return best(k)
-        if ids is None:
-            # Listing every row that a broad filter passes would cost far more than the search.
-            candidates = best(_CANDIDATES * k)
+        count = 3 * k + 8
+        while ids is None and count <= _MOST_CANDIDATES:
+            candidates = best(count)
             passing = self._passing(filter, list(candidates))
             if len(passing) >= k:
                 return {row: candidates[row] for row in passing[:k]}
+            if not passing:
+                break
+            count = 2 * count * k // len(passing)
         return best(k, self._select(ids, filter))
 
     def _select(self, ids: Sequence[str] | None, filter: Filter | None) -> list[int]:
