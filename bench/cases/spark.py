@@ -36,7 +36,6 @@ def run(settings: Settings) -> Iterator[Table]:
     builder = builder.master(f"local-cluster[{_EXECUTORS},1,1536]")
     options = {"spark.executor.memory": "1536m", "spark.sql.shuffle.partitions": _EXECUTORS}
     options |= {"spark.ui.enabled": False, "spark.ui.showConsoleProgress": False}
-    rotaq.set_num_threads(1)
     with builder.config(map=options).getOrCreate() as spark:
         for data in datasets(settings, ["embedding-like"], rows=100_000, dim=384):
             with tempfile.TemporaryDirectory() as folder:
@@ -52,17 +51,20 @@ def _compare(settings: Settings, spark: Any, data: Dataset, folder: Path) -> Tab
     many = np.resize(data.rows, (count, data.dim))
     rows = _frame(spark, data.rows, folder / "rows")
     few, asking = _frame(spark, data.queries, folder / "few"), _frame(spark, many, folder / "many")
-    columns = {"search": "", "seconds to build": ".1f", "recall": ".4f", "seconds": ".1f"}
+    columns = {"search": "", "seconds to build": ".1f", "recall": ".4f", "queries/s a core": ",.0f"}
     table = Table(
         f"Joining {count:,} queries with {data}",
-        {**columns, "queries/s a core": ",.0f", "of the library's": ".2f"},
+        {**columns, "of one thread's": ".2f", f"of {_EXECUTORS} threads'": ".2f"},
         f"Spark reads Parquet, on {_EXECUTORS} executors of one core; the library, an array.",
     )
     one = rotaq.Index(data.dim, metric=data.metric)
     building = seconds(partial(one.add, data.rows))
-    alone = partial(one.search, many[:_LIBRARY_BATCH], k)
-    rate = min(count, _LIBRARY_BATCH) / interleaved({"": alone}, 3)[""]
-    table.add("one index", building, recall(one.search(data.queries, k)[1], truth), None, rate, 1)
+    found = recall(one.search(data.queries, k)[1], truth)
+    table.add("one index", building, found, None, None, None)
+
+    def library(threads: int) -> None:
+        rotaq.set_num_threads(threads)
+        one.search(many[:_LIBRARY_BATCH], k)
 
     for shards in settings.shards:
         start = time.perf_counter()
@@ -70,11 +72,12 @@ def _compare(settings: Settings, spark: Any, data: Dataset, folder: Path) -> Tab
         building = time.perf_counter() - start
         matches = sharded.knn_join(few, k).orderBy("query_id", "rank").toArrow()
         found = recall(matches["id"].to_numpy().reshape(-1, k), truth)
+        jobs = {threads: partial(library, threads) for threads in (1, _EXECUTORS)}
         join = sharded.knn_join(asking, k).write.format("noop").mode("overwrite").save
-        times = interleaved({"join": join, "alone": alone}, settings.rounds)
-        rate = count / times["join"] / _EXECUTORS
-        share = rate * times["alone"] / min(count, _LIBRARY_BATCH)
-        table.add(f"Spark, shards={shards}", building, found, times["join"], rate, share)
+        times = interleaved({**jobs, 0: join}, settings.rounds)
+        rate = count / times.pop(0) / _EXECUTORS
+        shares = [rate * n * took / min(count, _LIBRARY_BATCH) for n, took in times.items()]
+        table.add(f"Spark, shards={shards}", building, found, rate, *shares)
     return table
 
 

@@ -1,6 +1,6 @@
 """What runs on the driver: the plans for building shards and for joining against them."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from pyspark import StorageLevel
@@ -12,6 +12,8 @@ from rotaq.spark import workers
 
 # A task holds one shard, and twice that while it loads it.
 _SHARD_BYTES = 2**29
+# Broadcasting spares the queries a shuffle, but passes the index through the driver's memory.
+_BROADCAST_BYTES = 2**27
 _ORDER = ("shard", "part", "offset")
 
 
@@ -106,35 +108,44 @@ class ShardedIndex:
         Args:
             id: A column that tells the queries apart.
             tasks: How many to share the work among, each with a copy of one shard. By default,
-                the cluster's cores.
+                the cluster's cores; or one for each partition of the queries, if the index is
+                small enough to broadcast.
             effort, exhaustive: As in `Index.search`.
         """
-        if tasks is None:
-            tasks = queries.sparkSession.sparkContext.defaultParallelism
-        _require_positive(k=k, tasks=tasks)
-        # Task (shard, group) gets that shard and that group of the queries.
-        groups = -(-tasks // self.shards)
+        _require_positive(k=k, tasks=1 if tasks is None else tasks)
         queries = queries.select(F.col(id).alias("id"), _vectors(queries, vector))
-        asking = queries.withColumn("group", F.pmod(F.xxhash64("id"), F.lit(groups)))
-        asking = asking.withColumn("shard", _each_below(self.shards))
-        copies = self.pieces.withColumn("group", _each_below(groups))
         asker = queries.schema["id"].dataType.simpleString()
-        matches = (
-            copies.unionByName(asking, allowMissingColumns=True)
-            .repartitionById(
-                groups * self.shards, (F.col("shard") * groups + F.col("group")).cast("int")
-            )
-            .sortWithinPartitions(F.col("offset").asc_nulls_last())
-            .mapInArrow(
-                partial(workers.search, k, {"effort": effort, "exhaustive": exhaustive}),
-                f"query_id {asker}, id {self._facts['id_type']}, score float, rank int",
-            )
-        )
+        schema = f"query_id {asker}, id {self._facts['id_type']}, score float, rank int"
+        options = {"effort": effort, "exhaustive": exhaustive}
+        is_small = self._facts["pieces"] * workers.PIECE_BYTES <= _BROADCAST_BYTES
+        if tasks is None and self.shards == 1 and is_small:
+            search = partial(workers.search_shared, self._broadcast, k, options)
+            return queries.mapInArrow(search, schema)
+
+        paired = self._pair(queries, tasks or queries.sparkSession.sparkContext.defaultParallelism)
+        matches = paired.mapInArrow(partial(workers.search_shard, k, options), schema)
         if self.shards == 1:
             return matches
         best_first = F.asc("score") if self.metric == "l2" else F.desc("score")
         rank = F.row_number().over(Window.partitionBy("query_id").orderBy(best_first, "id"))
         return matches.withColumn("rank", rank).where(F.col("rank") <= k)
+
+    @cached_property
+    def _broadcast(self) -> Any:
+        return self.pieces.sparkSession.sparkContext.broadcast(self.collect())
+
+    def _pair(self, queries: DataFrame, tasks: int) -> DataFrame:
+        """A partition for each shard and group of queries, with the shard's pieces first."""
+        groups = -(-tasks // self.shards)
+        asking = queries.withColumn("group", F.pmod(F.xxhash64("id"), F.lit(groups)))
+        asking = asking.withColumn("shard", _each_below(self.shards))
+        copies = self.pieces.withColumn("group", _each_below(groups))
+        task = (F.col("shard") * groups + F.col("group")).cast("int")
+        return (
+            copies.unionByName(asking, allowMissingColumns=True)
+            .repartitionById(groups * self.shards, task)
+            .sortWithinPartitions(F.col("offset").asc_nulls_last())
+        )
 
 
 def _id_type(rows: DataFrame, name: str) -> str:

@@ -18,7 +18,7 @@ import rotaq
 Batches = Iterator[Any]
 PIECES = "shard int, part int, offset long, bytes binary"
 # Spark sizes its batches by rows, thousands at a time, so a row must be small.
-_PIECE_BYTES = 2**16
+PIECE_BYTES = 2**16
 _PIECES_A_BATCH = 256
 _RESULTS_A_BATCH = 2**20
 
@@ -43,16 +43,21 @@ def merge(batches: Batches) -> Batches:
         yield from _pieces(index, shard, 0)
 
 
-def search(k: int, options: dict[str, Any], batches: Batches) -> Batches:
-    """The sorted pieces of a shard and then queries, to (query_id, id, score, rank)."""
+def search_shared(shared: Any, k: int, options: dict[str, Any], batches: Batches) -> Batches:
+    """Queries of (id, vector) to (query_id, id, score, rank), with an index that was broadcast."""
+    _start_task()
+    yield from _matches(shared.value, batches, k, options)
+
+
+def search_shard(k: int, options: dict[str, Any], batches: Batches) -> Batches:
+    """The same, where the sorted pieces of a shard come before the queries."""
     _start_task()
     index = None
     for are_queries, run in groupby(_unmixed(batches), lambda batch: batch["bytes"].null_count > 0):
         if not are_queries:
             index = assemble(run)
         elif index:
-            for batch in run:
-                yield from _matches(index, batch, min(k, len(index)), options)
+            yield from _matches(index, run, k, options)
 
 
 def assemble(batches: Batches) -> rotaq.Index | None:
@@ -85,7 +90,7 @@ def _rows(batches: Batches) -> Iterator[tuple[int, int, bytes]]:
 
 def _pieces(index: rotaq.Index, shard: int, part: int) -> Batches:
     data = index.to_bytes()
-    every = range(0, len(data), _PIECE_BYTES)
+    every = range(0, len(data), PIECE_BYTES)
     for start in range(0, len(every), _PIECES_A_BATCH):
         offsets = every[start : start + _PIECES_A_BATCH]
         yield pa.record_batch(
@@ -93,7 +98,7 @@ def _pieces(index: rotaq.Index, shard: int, part: int) -> Batches:
                 "shard": np.full(len(offsets), shard, np.int32),
                 "part": np.full(len(offsets), part, np.int32),
                 "offset": np.array(offsets, np.int64),
-                "bytes": [data[offset : offset + _PIECE_BYTES] for offset in offsets],
+                "bytes": [data[offset : offset + PIECE_BYTES] for offset in offsets],
             }
         )
 
@@ -116,10 +121,10 @@ def _unmixed(batches: Batches) -> Batches:
         yield from filter(len, (batch.slice(0, pieces), batch.slice(pieces)))
 
 
-def _matches(index: rotaq.Index, batch: Any, k: int, options: dict[str, Any]) -> Batches:
+def _matches(index: rotaq.Index, batches: Batches, k: int, options: dict[str, Any]) -> Batches:
+    k = min(k, len(index))
     step = max(1, _RESULTS_A_BATCH // k)
-    for start in range(0, len(batch), step):
-        queries = batch.slice(start, step)
+    for queries in (b.slice(at, step) for b in batches for at in range(0, len(b), step)):
         scores, ids = index.search(_vectors(queries, index.dim), k, **options)
         asker, place = np.divmod(np.arange(scores.size, dtype=np.int32), np.int32(k))
         yield pa.record_batch(
