@@ -1,7 +1,9 @@
 """The speed of several indexes on the same queries."""
 
-from collections.abc import Sequence
+import bisect
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from rotaq.evaluation.contenders import Contender, one_by_one
 from rotaq.evaluation.dataset import Floats
@@ -13,7 +15,13 @@ SPEED_COLUMNS = {
     "speed-up alone": ".2f",
     "speed-up in a batch": ".2f",
 }
+EFFORTS = [round(1.1**step, 4) for step in range(-60, 25)]
 _SINGLE_QUERIES = 100
+
+
+def least(ladder: Sequence[Any], measure: Callable[[Any], float], goal: float) -> Any:
+    """The first setting whose recall reaches the goal, or else the last."""
+    return ladder[bisect.bisect_left(ladder, goal, hi=len(ladder) - 1, key=measure)]
 
 
 def speeds(

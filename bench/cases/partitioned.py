@@ -5,12 +5,11 @@ finding their settings is slow, and is kept in the cache; --prepare does only th
 """
 
 import argparse
-import bisect
 import copy
 import functools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,14 +18,13 @@ from bench import cache, peers
 from bench.data import datasets
 from bench.peers.base import Peer
 from bench.settings import Settings
-from bench.speed import SPEED_COLUMNS, speeds
+from bench.speed import EFFORTS, SPEED_COLUMNS, least, speeds
 from rotaq.evaluation import plots
 from rotaq.evaluation.contenders import Contender, RotaqIndex
 from rotaq.evaluation.dataset import Dataset, Ids, recall
 from rotaq.report import Table
 
 # Neighbouring settings differ by a tenth.
-_EFFORTS = [round(1.1**step, 4) for step in range(-60, 25)]
 _PROBES = sorted({round(1.1**step) for step in range(100)})
 
 
@@ -117,7 +115,7 @@ class _Trial:
     def _tune_ours(self, goal: float, reranked: bool) -> Tuned:
         index = partial(self._ours, rerank=self.data.rows if reranked else None)
         measure = functools.cache(lambda effort: self._recall(index(effort=effort)))
-        effort = _least(_EFFORTS, measure, goal)
+        effort = least(EFFORTS, measure, goal)
         return Tuned(
             index(effort=effort), _describe(f"effort {effort:g}", reranked), measure(effort)
         )
@@ -141,17 +139,12 @@ class _Trial:
 
         def tune(goal: float, shortlist: int) -> Tuned:
             ladder = [probes for probes in _PROBES if probes < peer.partitions] + [peer.partitions]
-            probes = _least(ladder, partial(measure, shortlist), goal)
+            probes = least(ladder, partial(measure, shortlist), goal)
             setting = f"{probes} probes" + (f", {shortlist}k" if shortlist > 1 else "")
             found = measure(shortlist, probes)
             return Tuned(set_to(shortlist, probes), _describe(setting, reranked), found)
 
         return {goal: [tune(goal, shortlist) for shortlist in peer.shortlists] for goal in goals}
-
-
-def _least(ladder: Sequence[Any], measure: Callable[[Any], float], goal: float) -> Any:
-    """The first setting whose recall reaches the goal, or else the last."""
-    return ladder[bisect.bisect_left(ladder, goal, hi=len(ladder) - 1, key=measure)]
 
 
 def _describe(setting: str, reranked: bool) -> str:

@@ -1,13 +1,15 @@
 """Flat search, one query at a time and in a batch, beside every fast scan."""
 
 import copy
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bench import cache, peers
 from bench.data import datasets
+from bench.peers.base import Peer
 from bench.settings import Settings
-from bench.speed import SPEED_COLUMNS, speeds
+from bench.speed import EFFORTS, SPEED_COLUMNS, least, speeds
 from rotaq.evaluation import plots
 from rotaq.evaluation.contenders import Contender, RotaqIndex
 from rotaq.evaluation.dataset import Dataset, recall
@@ -24,13 +26,11 @@ def run(settings: Settings) -> Iterator[Table]:
         for bits in settings.bits or (2, 4):
             ours = RotaqIndex(bits)
             ours.build(data.rows, data.metric)
-            exhaustive = copy.copy(ours)
-            exhaustive.name, exhaustive.search_options = "rotaq exhaustive", {"exhaustive": True}
             others = peers.chosen(settings, peers.fast_scans(data.dim, bits))
             for peer in others:
                 cache.build(settings, peer, data)
             for k in settings.k:
-                _compare(settings, table, [ours, exhaustive, *others], data, bits, k)
+                _compare(settings, table, ours, others, data, bits, k)
             table.note = f"Times are for one query; speed-ups are ours. {peers.versions(others)}"
         yield table
     if path := settings.plot_path(f"search_{settings.threads[0]}_threads"):
@@ -40,15 +40,34 @@ def run(settings: Settings) -> Iterator[Table]:
 def _compare(
     settings: Settings,
     table: Table,
-    contenders: Sequence[Contender],
+    ours: RotaqIndex,
+    others: Sequence[Peer],
     data: Dataset,
     bits: float,
     k: int,
 ) -> None:
     truth = cache.neighbours(settings, data, k)
-    # This also warms each index, so that no timing pays for work that is done once.
-    recalls = {each: recall(each.search(data.queries, k), truth) for each in contenders}
-    for each, cells in speeds(contenders, data.queries, k, settings.rounds).items():
+
+    @functools.cache
+    def measure(each: Contender) -> float:
+        """This also warms the index, so that no timing pays for work that is done once."""
+        return recall(each.search(data.queries, k), truth)
+
+    def variant(name: str, **options: object) -> RotaqIndex:
+        other = copy.copy(ours)
+        other.name, other.search_options = name, options
+        return other
+
+    contenders: list[Contender] = [ours, variant("rotaq exhaustive", exhaustive=True)]
+    if goals := [measure(peer) for peer in others if peer.library == "turbovec"]:
+        hurried = functools.cache(
+            lambda effort: variant("rotaq at turbovec's recall", effort=effort)
+        )
+        contenders.append(
+            hurried(least(EFFORTS, lambda effort: measure(hurried(effort)), max(goals)))
+        )
+    recalls = {each: measure(each) for each in (*contenders, *others)}
+    for each, cells in speeds(list(recalls), data.queries, k, settings.rounds).items():
         table.add(bits, k, each.name, recalls[each], each.size() / len(data.rows), *cells)
 
 

@@ -76,7 +76,10 @@ size_t to_size(int64_t value, std::string_view what) {
 }
 
 Numbers::Numbers(nb::handle object, std::string_view what) {
-  if (!view_directly(object, array)) {
+  // A tensor makes its own copy, since NumPy has no bfloat16.
+  if (!view_directly(object, array) &&
+      !(nb::hasattr(object, "contiguous") && nb::hasattr(object, "__dlpack__") &&
+        view_directly(object.attr("contiguous")(), array))) {
     const nb::object given = numpy().attr("asarray")(object);
     const nb::object dtype = given.attr("dtype");
     if (std::string_view("biuf").find(text_of(dtype.attr("kind"))) == std::string_view::npos) {

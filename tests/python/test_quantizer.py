@@ -114,3 +114,10 @@ def test_pickle_keeps_every_setting():
 def test_errors_name_the_cause(call, error, message):
     with pytest.raises(error, match=message):
         call(rotaq.Quantizer(4))
+
+
+def test_a_transposed_bfloat16_tensor_is_taken():
+    torch = pytest.importorskip("torch")
+    x = torch.arange(40.0).reshape(8, 5).to(torch.bfloat16).T
+    quantizer = rotaq.Quantizer(8)
+    assert (quantizer.encode(x) == quantizer.encode(x.float().numpy())).all()
