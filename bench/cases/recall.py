@@ -21,8 +21,9 @@ def run(settings: Settings) -> Iterator[Table]:
         for k in settings.k:
             tables[f"{data.name}, recall@{k}"] = table = _compare(settings, data, k)
             yield table
-    if path := settings.plot_path("recall_bytes"):
-        _draw(tables, path)
+    for across in ("bytes a row", "bits"):
+        if path := settings.plot_path(f"recall_{across.split()[0]}"):
+            _draw(tables, across, path)
 
 
 def _compare(settings: Settings, data: Dataset, k: int) -> Table:
@@ -57,10 +58,13 @@ def _measure(contender: Contender, data: Dataset, truth: Ids) -> Sequence[float]
     return recall(found, truth), contender.size() / len(data.rows)
 
 
-def _draw(tables: dict[str, Table], path: Path) -> None:
+def _draw(tables: dict[str, Table], across: str, path: Path) -> None:
     names = list(dict.fromkeys(row["index"] for table in tables.values() for row in table.rows))
-    with plots.figure(path, len(tables)) as panels:
+    with plots.figure(path, len(tables), 2 if len(tables) == 4 else 3) as panels:
         for panel, (title, table) in zip(panels, tables.items(), strict=True):
-            plots.draw_lines(panel, table.rows, "index", "bytes a row", "recall", names)
-            plots.log_axis(panel, "x")
+            plots.draw_lines(panel, table.rows, "index", across, "recall", names)
+            if across == "bits":
+                panel.set_xticks(plots.distinct(table, "bits"))
+            else:
+                plots.log_axis(panel, "x")
             panel.set_title(title)

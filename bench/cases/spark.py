@@ -26,7 +26,7 @@ _LIBRARY_BATCH = 10_000  # as Spark's
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--join-queries", type=positive, default=400_000, help="for `spark`")
+    parser.add_argument("--join-queries", type=positive, default=200_000, help="for `spark`")
     parser.add_argument("--shards", type=positive, nargs="+", default=[1, 2], help="for `spark`")
 
 

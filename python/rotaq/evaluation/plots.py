@@ -63,9 +63,7 @@ def draw_histograms(panel: Any, samples: Mapping[str, Any], label: str) -> None:
     panel.locator_params(axis="x", nbins=5)
 
 
-def draw_bars(
-    panel: Any, rows: Sequence[dict[str, Any]], by: str, value: str, log: bool = False
-) -> None:
+def draw_bars(panel: Any, rows: Sequence[dict[str, Any]], by: str, value: str) -> None:
     colors = [f"C{place}" for place in range(len(rows))]
     bars = panel.barh(
         [row[by] for row in rows], [row[value] for row in rows], color=colors, log=log

@@ -78,5 +78,6 @@ def _draw_recall(table: Table, path: Path) -> None:
 def _draw_times(table: Table, path: Path) -> None:
     with plots.figure(path, len(_WIDTHS)) as panels:
         for panel, bits in zip(panels, _WIDTHS, strict=True):
-            plots.draw_bars(panel, table.where("bits", bits), "index", "seconds", log=True)
+            plots.draw_bars(panel, table.where("bits", bits), "index", "seconds")
+            plots.log_axis(panel, "x", ticks=(1,))
             panel.set_title(f"b = {bits}")
