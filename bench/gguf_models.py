@@ -79,6 +79,8 @@ def write_random(path: Path, architecture: str, shape: Shape, kind: str = "F32")
                 add(f"{at}.ffn_{name}.weight", *size)
     if architecture == "gpt-oss":
         add("output.weight", len(VOCABULARY), width, gain=2)
+    if architecture == "llama":  # Slower rotary frequencies, as Llama 3 has.
+        weights["rope_freqs.weight"] = np.linspace(1, 4, shape.head_size // 2, dtype="f")
 
     writer = _writer(path, architecture, shape)
     writer.add_tokenizer_model("llama")

@@ -74,19 +74,28 @@ class Session:
     def length(self, sequence: int = 0) -> int:
         return llama.llama_memory_seq_pos_max(self._memory, sequence) + 1
 
-    def read(self, ids: Sequence[int], sequence: int = 0, scored: bool = False) -> NDArray[Any]:
-        """The last token's logits, or if `scored` those of all, which must fit one batch."""
-        batch = self._batch
+    def read(self, ids: Sequence[int]) -> NDArray[Any]:
+        """Adds tokens to the first sequence, and returns the logits after the last."""
         for first in range(0, len(ids), _BATCH):
-            chunk, position = ids[first : first + _BATCH], self.length(sequence)
-            batch.n_tokens = len(chunk)
-            for i, token in enumerate(chunk):
-                batch.token[i], batch.pos[i] = token, position + i
-                batch.n_seq_id[i], batch.seq_id[i][0] = 1, sequence
-                batch.logits[i] = scored or i == len(chunk) - 1
-            if status := llama.llama_decode(self._context, batch):
-                raise OSError(f"llama_decode failed with status {status}")
-        shape = len(ids) if scored else 1, self.vocabulary
+            logits = self.score([ids[first : first + _BATCH]], every=False)
+        return logits
+
+    def score(self, sequences: Sequence[Sequence[int]], every: bool = True) -> NDArray[Any]:
+        """Adds tokens to each sequence in one batch, and returns all logits, or the last."""
+        batch, count = self._batch, sum(map(len, sequences))
+        places = (
+            (token, number, position)
+            for number, ids in enumerate(sequences)
+            for position, token in enumerate(ids, self.length(number))
+        )
+        for i, (token, number, position) in enumerate(places):
+            batch.token[i], batch.pos[i] = token, position
+            batch.n_seq_id[i], batch.seq_id[i][0] = 1, number
+            batch.logits[i] = every or i == count - 1
+        batch.n_tokens = count
+        if status := llama.llama_decode(self._context, batch):
+            raise OSError(f"llama_decode failed with status {status}")
+        shape = count if every else 1, self.vocabulary
         return np.ctypeslib.as_array(llama.llama_get_logits(self._context), shape).copy()
 
     def keep(self, tokens: int, sequence: int = 0) -> None:

@@ -1,7 +1,7 @@
 """The llama.cpp plug-in beside that build's own caches: speed, memory and predictions."""
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench import gguf_models
+from bench.llama_scripts import SCRIPTS, STEP, TOKENS, Logits, scored
 from bench.llama_session import STOCK, Kind, Session
 from bench.resident import resident_bytes
 from bench.settings import Settings
@@ -20,18 +21,19 @@ from rotaq.report import Table
 
 _PARTS = ["generate", "prompt", "memory", "predictions", "server"]
 _SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_WIDE = gguf_models.Shape(layers=2, width=4096, heads=32, kv_heads=8, hidden=14336)  # As Llama 8B.
+# Two layers with random weights, of the sizes that models of 1.7B and 8B parameters have.
+_RANDOM = {
+    "medium": gguf_models.Shape(layers=2, width=2048, heads=16, kv_heads=8, hidden=6144),
+    "large": gguf_models.Shape(layers=2, width=4096, heads=32, kv_heads=8, hidden=14336),
+}
 _PROMPT = 512
-_STEP = 16  # A batch sees its own tokens exactly, so scored ones are short beside the exact window.
 _F16 = Kind()
-
-Logits = Iterator[NDArray[Any]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--parts", nargs="+", choices=_PARTS, default=_PARTS, help="llama_cpp: what to measure")
-    add("--gguf", nargs="+", default=["small", "wide"], help="llama_cpp: these, or files to time")
+    add("--gguf", nargs="+", default=["small", *_RANDOM], help="llama_cpp: these, or files to time")
     add("--depths", type=int, nargs="+", help="llama_cpp: tokens in the cache, in 512s")
 
 
@@ -48,7 +50,7 @@ def run(settings: Settings) -> Iterator[Table]:
 
 
 def _model(settings: Settings, name: str, kind: str) -> Path:
-    if name not in ("small", "wide"):
+    if name not in ("small", *_RANDOM):
         return Path(name)
     path = settings.cache / f"{name}-{kind}.gguf"
     if not path.exists():
@@ -56,8 +58,8 @@ def _model(settings: Settings, name: str, kind: str) -> Path:
 
         settings.cache.mkdir(parents=True, exist_ok=True)
         unfinished = path.with_suffix(".tmp")
-        if name == "wide":
-            gguf_models.write_random(unfinished, "llama", _WIDE, kind)
+        if name in _RANDOM:
+            gguf_models.write_random(unfinished, "llama", _RANDOM[name], kind)
         else:
             folder = snapshot_download(_SMALL, allow_patterns=["config.json", "model.safetensors"])
             gguf_models.write_llama(unfinished, Path(folder), kind)
@@ -95,23 +97,24 @@ def _speed(settings: Settings, path: Path, part: str) -> Table:
     note = "The speed-up is over the fastest stock cache. A cache repeats 64 tokens to its depth."
     table = Table(f"{path.name}: tokens a second, {part}", columns, note)
 
-    def job(session: Session, ids: list[int], step: int) -> None:
-        length = session.length()
-        for first in range(0, len(ids), step):
-            session.read(ids[first : first + step])
-        session.keep(length)
+    def job(session: Session, keep: int | None) -> None:
+        session.read(ids)
+        if keep is not None:
+            session.keep(keep)
 
-    for depth in settings.depths or ([0, 8192, 32768] if part == "generate" else [0, 8192]):
-        ids = _random_ids(_PROMPT if part == "prompt" else 4 if depth else 128)
+    prompt = part == "prompt"
+    ids = _random_ids(_PROMPT if prompt else 1)
+    for depth in settings.depths or ([0, 8192] if prompt else [0, 8192, 32768]):
         with ExitStack() as stack:
             jobs = {}
             for kind in kinds:
                 session = stack.enter_context(
                     closing(_filled(settings, path, kind, depth, _PROMPT))
                 )
-                job(session, ids[:1], 1)
-                jobs[kind] = partial(job, session, ids, _PROMPT if part == "prompt" else 1)
-            times = interleaved(jobs, settings.rounds)
+                jobs[kind] = partial(job, session, session.length() if prompt else None)
+            # Generating takes turns token by token; from an empty cache, for 128 as llama-bench.
+            rounds = settings.rounds if prompt else 3 * settings.rounds if depth else 128
+            times = interleaved(jobs, rounds)
         best = min((times[kind] for kind in kinds if kind.bits is None), default=None)
         table.add(depth, *(len(ids) / t for t in times.values()), best and best / times[kinds[0]])
     return table
@@ -145,11 +148,6 @@ def _text_ids(settings: Settings, count: int) -> list[int]:
     return AutoTokenizer.from_pretrained(_SMALL)(text, verbose=False).input_ids[:count]
 
 
-def _scored(session: Session, ids: list[int], sequence: int = 0) -> Logits:
-    for first in range(0, len(ids), _STEP):
-        yield session.read(ids[first : first + _STEP], sequence, scored=True)
-
-
 def _logs(logits: Logits) -> NDArray[Any]:
     values = np.concatenate(list(logits))
     values -= values.max(-1, keepdims=True)
@@ -165,71 +163,32 @@ def _predictions(settings: Settings) -> Table:
     path, ids = _model(settings, "small", "F16"), _text_ids(settings, length)
     prompt = length * 3 // 4
     columns = {"cache": "", "bits a value": ".2f", "KL divergence": ".5f", "top-1 agreement": ".4f"}
-    note = f"The last quarter is scored, {_STEP} tokens a batch. Bits count all that a cache holds."
+    note = f"The last quarter is scored, {STEP} tokens a batch. Bits count all that a cache holds."
     table = Table(f"{path.name}: predictions at {length:,} tokens", columns, note)
     others = _stock(settings, [Kind("q8_0"), Kind("q4_0")])
     for kind in [_F16, *others, *_ours(settings, 4, 3.5)]:
         with closing(Session(path, kind, length, settings.threads[0])) as session:
             session.read(ids[:prompt])
             logits, size = [], 0
-            for batch in _scored(session, ids[prompt:]):
+            for batch in scored(session, ids[prompt:]):
                 logits.append(batch)
                 size += cache_bytes() if kind.bits else 0
             logs = _logs(iter(logits))
             if kind == _F16:
                 right = logs
-                full = len(session.save()) / length * sum(range(prompt + _STEP, length + 1, _STEP))
+                full = len(session.save()) / length * sum(range(prompt + STEP, length + 1, STEP))
         bits = 16 * size / full if kind.bits else {"f16": 16, "q8_0": 8.5}.get(kind.cache_type, 4.5)
         agreement = (logs.argmax(-1) == right.argmax(-1)).mean()
         table.add(str(kind), bits, _divergence(right, logs), agreement)
     return table
 
 
-def _two_chats(session: Session, ids: list[int]) -> Logits:
-    for first in range(0, 640, _STEP):
-        for sequence in (0, 1):
-            logits = session.read(ids[640 * sequence + first :][:_STEP], sequence, scored=True)
-            if first >= 512:
-                yield logits
-
-
-def _reused_prefix(session: Session, ids: list[int]) -> Logits:
-    session.read(ids[:768])
-    session.keep(500)
-    yield from _scored(session, ids[500:756])
-
-
-def _restored_slot(session: Session, ids: list[int]) -> Logits:
-    session.read(ids[:512])
-    for _ in range(10):
-        state = session.save()
-        session.keep(0)
-        session.restore(state)
-    yield from _scored(session, ids[512:768])
-
-
-def _shifts(session: Session, ids: list[int]) -> Logits:
-    session.read(ids[:768])
-    for first in range(768, 1088, 32):
-        session.shift(4, 32)
-        session.read(ids[first : first + 32])
-    yield from _scored(session, ids[1088:1344])
-
-
-_SCRIPTS: dict[str, Callable[[Session, list[int]], Logits]] = {
-    "two interleaved chats": _two_chats,
-    "a reused prefix": _reused_prefix,
-    "a slot restored ten times": _restored_slot,
-    "ten context shifts": _shifts,
-}
-
-
 def _server(settings: Settings) -> Table:
-    path, ids = _model(settings, "small", "F16"), _text_ids(settings, 1344)
+    path, ids = _model(settings, "small", "F16"), _text_ids(settings, TOKENS)
     kinds = [*_ours(settings, 8, 4), *_stock(settings, [Kind("q4_0")])]
     columns = {"after": "", **{str(kind): ".5f" for kind in kinds}}
     table = Table(f"{path.name}: KL divergence from the f16 cache, on 256 tokens", columns)
-    for name, script in _SCRIPTS.items():
+    for name, script in SCRIPTS.items():
         logs = []
         for kind in [_F16, *kinds]:
             with closing(Session(path, kind, 1536, settings.threads[0])) as session:

@@ -22,7 +22,7 @@ constexpr float kFineShare = 1.0F / 8;
 constexpr float kNegligibleShare = 0x1p-22F;
 
 // Memory is asked for this many steps before it is read.
-constexpr size_t kLookahead = 3;
+constexpr size_t kLookahead = 2;
 
 struct SpanScratch {
   Buffer<float> logits;
@@ -96,6 +96,13 @@ class SpanAttention {
       const PageRef& next = span_.following[std::min(p, span_.following.size() - 1)];
       steps_[2 * pages + p] = next.page->head(tile_.head);
     }
+    // The scales and means, all at once: each is the first touch of a part of memory, and so their
+    // address translations overlap.
+    for (size_t p = 0; p < pages; ++p) {
+      prefetch(steps_[p], format_.keys.planes_at());
+      prefetch(steps_[pages + p], format_.values.planes_at());
+      prefetch(steps_[p] + format_.mean_at(), format_.coded_head_bytes() - format_.mean_at());
+    }
   }
 
   [[nodiscard]] std::array<float, kPageTokens> padded_scales(size_t page,
@@ -141,7 +148,6 @@ class SpanAttention {
   template <class Multiply>
   void multiply_part(const PageCodec& codec, const PagePart& part, size_t step,
                      const Multiply& multiply_run, const Products& products) {
-    prefetch(steps_[step + kLookahead], codec.planes_at());
     size_t column = 0;
     for (const Run& run : part.runs) {
       const size_t at = codec.planes_at(run.offset);
@@ -152,9 +158,6 @@ class SpanAttention {
 
   void score_page(size_t p) {
     const PageCodec& codec = format_.keys;
-    prefetch(steps_[std::min(p + kLookahead, span_.pages.size() - 1)] + format_.mean_at(),
-             format_.coded_head_bytes() - format_.mean_at());
-    prefetch(steps_[p] + format_.values_at(), format_.values.planes_at());
     start_logits(tile_.queries, tile_.rows, format_.mean(*span_.pages[p], tile_.head), codec.dim(),
                  logits(p));
     for (size_t index = 0; index < codec.parts().size(); ++index) {

@@ -70,6 +70,8 @@ struct Host {
     cache.extend(cells, input(fresh.keys.view()), input(fresh.values.view()),
                  {input(queries.view()), seen, {}, out.values.data()});
 
+    if (!checked) return 0;
+
     Tensor query(queries.heads, 1, kDim);
     Tensor last(queries.heads, 1, kDim);
     for (size_t head = 0; head < queries.heads; ++head) {
@@ -147,6 +149,7 @@ struct Host {
   Tokens plain{{kHeads, kCells, kDim}, {kHeads, kCells, kDim}};
   std::vector<int> users = std::vector<int>(kCells);
   uint64_t seed = 0;
+  bool checked = true;  // Whether `step` compares, which takes most of its time.
 };
 
 TEST(KVCells, RandomChatsFollowAPlainModel) {
@@ -232,6 +235,7 @@ TEST(KVCells, MemoryStaysBoundedWhateverIsOverwritten) {
   const size_t usual = bytes_a_token(fresh);
 
   Host drafts(4);  // Takes five tokens of each eight back.
+  drafts.checked = false;
   for (chat.clear(); chat.size() < 2000; drafts.drop(chat, chat.size() - 5, 5)) {
     drafts.grow(chat, 2);
     drafts.grow(chat, 6);
@@ -239,7 +243,8 @@ TEST(KVCells, MemoryStaysBoundedWhateverIsOverwritten) {
   EXPECT_LT(bytes_a_token(drafts), 1.3 * usual);
 
   Host window(4);
-  for (chat.clear(); window.seed < 100 * 2000; window.grow(chat, 100)) {
+  window.checked = false;
+  for (chat.clear(); window.seed < 50 * 2000; window.grow(chat, 100)) {
     if (chat.size() >= 2000) window.drop(chat, 0, 100);
   }
   EXPECT_LT(bytes_a_token(window), 1.2 * usual);

@@ -1,6 +1,7 @@
 """llama-cpp-python takes minutes to compile, so these run only where it is installed."""
 
 import os
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -27,6 +28,18 @@ def test_one_call_gives_the_usual_logits(model, architecture, capfd):
     assert f"{ACTIVE} {1 if architecture == 'lfm2' else 2} layers" in capfd.readouterr().err
     assert "ROTAQ_KEY_BITS" not in os.environ
     assert 0 < np.std(ours.scores[700:900] - stock.scores[700:900]) < 0.06
+
+
+def test_what_a_server_does_gives_the_usual_logits(model):
+    from bench.llama_scripts import SCRIPTS, TOKENS
+    from bench.llama_session import Kind, Session
+
+    for script in SCRIPTS.values():
+        logits = []
+        for kind in (Kind(), Kind(bits=8)):
+            with closing(Session(model(), kind, 1536, threads=2)) as session:
+                logits.append(np.concatenate(list(script(session, tokens(text(TOKENS, 0))))))
+        assert 0 < np.std(logits[0] - logits[1]) < 0.06
 
 
 def test_the_cache_is_counted_and_freed(model):

@@ -79,14 +79,17 @@ def test_a_slot_is_copied_for_several_completions(model):
     compare(model(), script, "--parallel", 2, "--no-kv-unified")
 
 
-def test_ten_context_shifts(model):
+@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
+def test_ten_context_shifts(model, architecture):
     def script(server):
         scores = server.score(STORY[:500], text(420, 1), n_keep=70, n_discard=37)
         assert server.last["truncated"]
         yield scores[:200]
-        yield scores[-50:]  # After the 1 + (420 - 50 - 11) // 37 shifts so far.
+        yield scores[-50:]  # The first shift came after 11 letters, and then one every 37.
 
-    compare(model(), script, "--parallel", 1, "-c", 512, "--context-shift")
+    compare(
+        model(architecture), script, "--parallel", 1, "-c", 512, "--context-shift", "--swa-full"
+    )
 
 
 def test_chunks_move_when_the_middle_of_a_prompt_is_cut(model):
