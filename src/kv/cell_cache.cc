@@ -89,7 +89,7 @@ void CellCache::extend(std::span<const Cell> cells, const Input& keys, const Inp
                        const CellQueries& queries) {
   replace(cells, keys, values, [&] {
     queries.queries.check_grouped_shape(format_->heads, cells.size(), format_->keys.dim());
-    std::vector<Place> places(cells.size());
+    std::vector<CellPlace> places(cells.size());
     for (size_t t = 0; t < cells.size(); ++t) places[t] = lane_for(queries.seen[t]).add(cells[t]);
     write_tokens(*format_, keys, values, places);
     attend(queries);

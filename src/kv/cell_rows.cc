@@ -136,7 +136,7 @@ void CellCache::read(Side side, Cell first, size_t count, uint16_t* rows) const 
 
 void CellCache::write(std::span<const Cell> cells, const Input& keys, const Input& values) {
   const auto stage = [&](Lane& lane, size_t first, size_t count) {
-    std::vector<Place> places(count);
+    std::vector<CellPlace> places(count);
     for (size_t t = 0; t < count; ++t) places[t] = lane.add(cells[first + t]);
     write_tokens(*format_, keys.slice(first, count), values.slice(first, count), places);
   };

@@ -15,7 +15,7 @@ constexpr size_t kSpareBlocks = 3;
 }  // namespace
 
 void write_tokens(const PageFormat& format, const Input& keys, const Input& values,
-                  std::span<const Place> places) {
+                  std::span<const CellPlace> places) {
   constexpr size_t kVectorsPerTask = 64;
   const size_t step = ceil_div(kVectorsPerTask, std::max<size_t>(places.size(), 1));
   parallel_ranges(format.heads, step, [&](size_t first, size_t count) {
@@ -42,14 +42,14 @@ CellBlock Lane::new_block(size_t capacity) const {
       std::make_shared<Page>(false, capacity, format_->exact_head_bytes(capacity), format_->heads));
 }
 
-Place Lane::add(Cell cell) {
+CellPlace Lane::add(Cell cell) {
   if (blocks_.empty() || blocks_.back().end() == blocks_.back().page->capacity) {
     blocks_.push_back(new_block(format_->capacity_at(position_)));
     blocks_.back().opening = position_ < format_->options.exact_first;
   }
   CellBlock& block = blocks_.back();
   if (block.page.use_count() > 1) block.page = std::make_shared<Page>(*block.page);
-  const Place place{block.page.get(), block.end()};
+  const CellPlace place{block.page.get(), block.end()};
   block.add(cell);
   ++position_;
   return place;
@@ -65,7 +65,7 @@ void Lane::repack() { repack(kPageTokens); }
 
 void Lane::repack(size_t capacity) {
   std::vector<CellBlock> packed;
-  std::vector<Place> places;
+  std::vector<CellPlace> places;
   for (const CellBlock& block : blocks_) {
     each_bit(block.live, [&](size_t token) {
       if (places.size() % capacity == 0) packed.push_back(new_block(capacity));
@@ -77,7 +77,7 @@ void Lane::repack(size_t capacity) {
     std::vector<float> page(kPageTokens * (format_->keys.dim() + format_->values.dim()));
     const Strided<float> keys{page.data(), format_->keys.dim()};
     const Strided<float> values{keys[kPageTokens], format_->values.dim()};
-    const Place* place = places.data();
+    const CellPlace* place = places.data();
     for (const CellBlock& block : blocks_) {
       read_block(*format_, block, Side::keys, head, keys);
       read_block(*format_, block, Side::values, head, values);

@@ -11,14 +11,14 @@
 namespace rotaq::detail {
 
 // Where a token is to be written.
-struct Place {
+struct CellPlace {
   Page* page;
   size_t token;
 };
 
 // Writes token t of the keys and values to places[t].
 void write_tokens(const PageFormat& format, const Input& keys, const Input& values,
-                  std::span<const Place> places);
+                  std::span<const CellPlace> places);
 
 // What a lane hands its old tokens to, and what it encodes them with.
 struct Archive {
@@ -38,7 +38,7 @@ class Lane {
   [[nodiscard]] const std::vector<CellBlock>& blocks() const { return blocks_; }
   [[nodiscard]] Cell last_cell() const { return blocks_.back().cell(blocks_.back().end() - 1); }
 
-  Place add(Cell cell);
+  CellPlace add(Cell cell);
   // Puts the tokens of an earlier part of the same sequence before its own.
   void continue_from(Lane earlier);
   // Copies the tokens into new exact pages, with no gaps and no turns.
