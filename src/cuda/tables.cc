@@ -108,7 +108,7 @@ RunPlan Tables::add_run(const Run& run) {
   if (!book.format.trellis) return plan;
   const std::vector<Nearest> nearest = nearest_levels(book, steps.size() + 1);
   plan.nearest = add(nearest);
-  plan.saturates = can_saturate(book, steps, nearest);
+  plan.plain = !book.format.wide() && !can_saturate(book, steps, nearest);
   return plan;
 }
 

@@ -15,6 +15,11 @@ namespace {
 
 constexpr int kLine = 128;  // The bytes of 32 words.
 
+// The plane that each of the first four members of Words is.
+constexpr int plane_of(int member, int width) {
+  return member == 0 || member + width < 4 ? 0 : member + width - 4;
+}
+
 // kUnits is the larger head size, in units of 128 coordinates.
 template <int kUnits>
 struct Shape {

@@ -64,8 +64,18 @@ __device__ float estimate_along(const EncodeJob& job, const Workspace& work, int
   return mine;
 }
 
+// Stores the first `count` bytes of a word, at any alignment.
+__device__ void store_bytes(uint32_t word, int count, uint8_t* to) {
+  if (count >= 4 && reinterpret_cast<uintptr_t>(to) % 4 == 0) {
+    *reinterpret_cast<uint32_t*>(to) = word;
+    return;
+  }
+#pragma unroll 1
+  for (int i = 0; i < min(count, 4); ++i) to[i] = static_cast<uint8_t>(word >> (8 * i));
+}
+
 __device__ void store_unaligned(float value, uint8_t* to) {
-  for (int i = 0; i < 4; ++i) to[i] = static_cast<uint8_t>(__float_as_uint(value) >> (8 * i));
+  store_bytes(__float_as_uint(value), 4, to);
 }
 
 __global__ void __launch_bounds__(kLanes, kWarpsPerMultiprocessor)
@@ -84,21 +94,22 @@ __global__ void __launch_bounds__(kLanes, kWarpsPerMultiprocessor)
     }
 
     uint8_t* codes = job.codes + first * job.code_size;
-    const auto emit = [&](const RunPlan& run, int r, const Coordinate& made) {
-      if (made.j < kLanes && r + 1 < count) {
-        prefetch_bytes(work.row(r + 1) + run.first, run.count * sizeof(float));
-      }
-      const uint8_t bits = plane_byte(made.symbol, run.width);
+    const auto emitter = [&](const RunPlan& run, int r) {
+      if (r + 1 < count) prefetch_bytes(work.row(r + 1) + run.first, run.count * sizeof(float));
+      // Transposed, the symbols give a lane one word of one plane.
       const int plane_bytes = static_cast<int>(run.layout().plane_bytes());
-      const int byte = (made.j - lane()) / 8 + in_quad();
-      if (quad() < run.width && byte < plane_bytes) {
-        codes[r * job.code_size + run.offset + quad() * plane_bytes + byte] = bits;
-      }
-      if (job.direction != nullptr && made.j < run.count) {
-        work.row(r)[run.first + made.j] = static_cast<float>(made.integer);
-      }
+      const int plane = run.width - 1 - lane() % 8;
+      const int word = lane() / 8 * 4;
+      uint8_t* bytes = codes + (r * job.code_size + run.offset + plane * plane_bytes + word);
+      const int room = plane >= 0 ? plane_bytes - word : 0;
+      float* integers = job.direction != nullptr ? work.row(r) + run.first : nullptr;
+      return [=, &run](const Lot& lot) {
+        store_bytes(transpose_bits(lot.symbols), room - lot.first / 8, bytes + lot.first / 8);
+        if (integers == nullptr) return;
+        lot.each(run, [&](int i, int j) { integers[j] = static_cast<float>(lot.integers[i]); });
+      };
     };
-    const float scale = quantize(job.codec, work, count, mine.rest, emit);
+    const float scale = quantize(job.codec, work, count, mine.rest, emitter);
     if (job.direction != nullptr) mine.along -= estimate_along(job, work, count, scale);
 
     if (lane() < count) {

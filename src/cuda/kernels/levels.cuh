@@ -27,11 +27,6 @@ struct Words {
   uint4 before;  // Path bits; see the two functions below.
 };
 
-// The plane that each of the first four members of Words is.
-constexpr int plane_of(int member, int width) {
-  return member == 0 || member + width < 4 ? 0 : member + width - 4;
-}
-
 __device__ inline uint32_t row_of(const uint4& words, int row) {
   return row == 0 ? words.x : row == 1 ? words.y : row == 2 ? words.z : words.w;
 }
@@ -86,11 +81,12 @@ struct Levels {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         // The table's bytes are under 128, so a nibble with its top bit set selects zero.
-        const uint32_t nibbles = bits[k] >> (16 * half);
-        const uint32_t magnitudes = permute(table.words[0], table.words[1], nibbles) |
-                                    permute(table.words[2], table.words[3], nibbles ^ 0x8888);
-        rows[r][2 * k + half] = magnitudes ^ permute(negative << (7 - k), negative << (3 - k),
-                                                     half == 0 ? 0xD9C8 : 0xFBEA);
+        const uint32_t magnitudes =
+            permute(table.words[0], table.words[1], bits[k] >> (16 * half)) |
+            permute(table.words[2], table.words[3], (bits[k] ^ 0x88888888) >> (16 * half));
+        const uint32_t positive =
+            permute(sign << (7 - k), sign << (3 - k), half == 0 ? 0xD9C8 : 0xFBEA);
+        rows[r][2 * k + half] = magnitudes ^ ~positive;
       }
     }
   }

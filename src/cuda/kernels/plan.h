@@ -53,8 +53,8 @@ struct RunPlan {
   int bucket_shift;
   const Bucket* buckets;  // From the value -32768 on.
   const Nearest* nearest;
-  // Whether the trellis's 16-bit metrics can reach their limits, which then has to be imitated.
-  bool saturates;
+  // Whether the trellis's costs are plain, and its metrics never reach the limits of 16 bits.
+  bool plain;
 
   [[nodiscard]] constexpr PlaneLayout layout() const {
     return {static_cast<size_t>(width), static_cast<size_t>(count)};
@@ -78,12 +78,14 @@ struct CodecPlan {
   [[nodiscard]] constexpr bool narrow() const { return trellis && runs[0].width <= 4; }
 };
 
-// The cost of a trellis branch whose level is this far from the value; see encode.cc.
+// The cost of a trellis branch whose level is this far from the value; see codec/encode.cc. Up to
+// four bits, it is the plain one.
+constexpr int plain_cost(int distance) { return (distance * distance + (1 << 14)) >> 15; }
 constexpr int branch_cost(int distance, int width) {
-  const int shift = width > 4 ? width - 4 : 0;
-  const int limit = width > 4 ? 16383 >> shift : 32767;
-  const int square = distance * distance < limit * limit ? distance * distance : limit * limit;
-  return (square * (1 << 2 * shift) + (1 << 14)) >> 15;
+  if (width <= 4) return plain_cost(distance);
+  const int limit = 16383 >> (width - 4);
+  const int size = distance < 0 ? -distance : distance;
+  return plain_cost((size < limit ? size : limit) << (width - 4));
 }
 
 }  // namespace rotaq::detail::gpu

@@ -4,7 +4,8 @@
 // trellis's search each lane takes a row; then all lanes go through one row after another.
 
 #include "codec/codec.h"
-#include "cuda/kernels/subsets.cuh"
+#include "codec/trellis.h"
+#include "cuda/kernels/warp.cuh"
 
 namespace rotaq::detail::gpu {
 
@@ -25,7 +26,7 @@ struct Workspace {
 
   int stride;  // An odd number of float4, so that the lanes' rows start in different banks.
   float* rows;
-  uint2* choices;   // By eight coordinates, then row: a byte each, with a bit for each state.
+  uint2* choices;   // By eight coordinates, then row: see Search.
   uint32_t* paths;  // By 32 coordinates, then row.
 };
 
@@ -33,170 +34,215 @@ __device__ inline int to_fixed_point(const RunPlan& run, float value, float gain
   return __float2int_rd(fminf(fmaxf(value * gain, -run.fixed_point_limit), run.fixed_point_limit));
 }
 
-__device__ inline int rank_of(const RunPlan& run, int x) {
+__device__ inline unsigned rank_of(const RunPlan& run, int x) {
   const Bucket bucket = run.buckets[static_cast<unsigned>(x + 32768) >> run.bucket_shift];
   return bucket.rank + (x >= bucket.step ? 1 : 0);
 }
 
-// One step of Viterbi's search. Bit s of the result says which predecessor state s chose. Metrics
-// that cannot saturate need not be kept near zero, since here they have 32 bits.
-template <bool kSaturates>
-__device__ uint32_t advance(const RunPlan& run, int x, int (&metrics)[kTrellisStates]) {
-  const auto limited = [](int sum) { return kSaturates ? max(min(sum, 32767), -32768) : sum; };
-  const Nearest nearest = run.nearest[rank_of(run, x)];
-  int costs[4];
+// Viterbi's search for one row, eight steps at a time. Below each state's metric, eight bits hold
+// the choices that its survivor made in these steps. A later choice is a higher bit, so a tie goes
+// to the first predecessor, as on the CPU. Choosing the second says that the path bit of three
+// coordinates before is 1, so the choices are the path.
+//
+// kPlain leaves out the CPU's limits on costs and metrics, for runs that cannot reach them.
+template <bool kPlain>
+class Search {
+ public:
+  __device__ Search() {
 #pragma unroll
-  for (int s = 0; s < 4; ++s) {
-    costs[s] =
-        limited(branch_cost(x - nearest.of_subset[s], run.width) - (kSaturates ? metrics[0] : 0));
+    for (unsigned s = 0; s < kTrellisStates; ++s) keys_[s] = s == 0 ? 0 : 32767 * kOne;
   }
-  int next[kTrellisStates];
-  uint32_t choices = 0;
-#pragma unroll
-  for (int state = kTrellisStates - 1; state >= 0; --state) {
-    const int other = state + kTrellisStates;
-    const int via_0 = limited(metrics[state / 2] + costs[trellis_subset(state)]);
-    const int via_1 = limited(metrics[other / 2] + costs[trellis_subset(other)]);
-    next[state] = min(via_0, via_1);
-    choices = __funnelshift_l(via_1 - via_0, choices, 1);
-  }
-#pragma unroll
-  for (unsigned state = 0; state < kTrellisStates; ++state) metrics[state] = next[state];
-  return choices;
-}
 
-// Fills in the choices of this lane's row, and returns the best last state.
-template <bool kSaturates>
-__device__ uint32_t search_forward(const RunPlan& run, const Workspace& work, float gain) {
-  int metrics[kTrellisStates];
+  __device__ void advance(const RunPlan& run, int x, int step) {
+    const Nearest nearest = run.nearest[rank_of(run, x)];
+    int costs[4];
 #pragma unroll
-  for (unsigned state = 0; state < kTrellisStates; ++state) metrics[state] = state == 0 ? 0 : 32767;
+    for (int s = 0; s < 4; ++s) {
+      const int distance = x - nearest.of_subset[s];
+      costs[s] = kOne * (kPlain ? plain_cost(distance) : branch_cost(distance, run.width));
+      if (!kPlain) costs[s] = limited(costs[s] - (keys_[0] & -kOne));
+    }
+    int next[kTrellisStates];
+#pragma unroll
+    for (unsigned state = 0; state < kTrellisStates; ++state) {
+      const unsigned other = state + kTrellisStates;
+      next[state] = min(limited(keys_[state / 2] + costs[trellis_subset(state)]),
+                        limited(keys_[other / 2] + (costs[trellis_subset(other)] | 1 << step)));
+    }
+#pragma unroll
+    for (unsigned state = 0; state < kTrellisStates; ++state) keys_[state] = next[state];
+  }
+
+  // Ends up to eight steps, and returns each survivor's choices, by its oldest_first(state).
+  __device__ uint2 take_choices() {
+    const auto four = [&](int first) {
+      const auto two = [&](int i) {
+        return permute(keys_[oldest_first(i)], keys_[oldest_first(i + 1)], 0x40);
+      };
+      return permute(two(first), two(first + 2), 0x5410);
+    };
+    const uint2 choices{four(0), four(4)};
+    const int base = kPlain ? keys_[0] & -kOne : 0;
+#pragma unroll
+    for (int& key : keys_) key = (key & -kOne) - base;
+    return choices;
+  }
+
+  // The last three bits of the best path.
+  __device__ uint32_t best_end() const {
+    int least = keys_[0];
+    uint32_t end = 0;
+#pragma unroll
+    for (unsigned state = 1; state < kTrellisStates; ++state) {
+      if (keys_[state] < least) least = keys_[state], end = oldest_first(state);
+    }
+    return end;
+  }
+
+ private:
+  static constexpr int kOne = 256;
+
+  // A state has its newest path bit lowest, and a plane highest.
+  static constexpr unsigned oldest_first(unsigned state) {
+    return (state & 1) << 2 | (state & 2) | state >> 2;
+  }
+
+  __device__ static int limited(int key) {
+    return kPlain ? key : max(min(key & -kOne, 32767 * kOne), -32768 * kOne) | (key & (kOne - 1));
+  }
+
+  int keys_[kTrellisStates];
+};
+
+// Fills in the choices of this lane's row, and returns the last three bits of its path.
+template <bool kPlain>
+__device__ uint32_t search_forward(const RunPlan& run, const Workspace& work, float gain) {
+  Search<kPlain> search;
   const float* row = work.row(lane()) + run.first;
   const auto* fours = reinterpret_cast<const float4*>(row);
+  uint2* choices = work.choices + lane();
   const int eights = run.count / 8;
   float4 low = fours[0];
   float4 high = fours[1];
 #pragma unroll 1
   for (int e = 0; e < eights; ++e) {
     const float values[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-    low = fours[2 * min(e + 1, eights - 1)];
-    high = fours[2 * min(e + 1, eights - 1) + 1];
-    uint32_t bytes[2] = {};
+    if (e + 1 < eights) low = fours[2 * e + 2], high = fours[2 * e + 3];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      bytes[i / 4] += advance<kSaturates>(run, to_fixed_point(run, values[i], gain), metrics)
-                      << (8 * (i % 4));
-    }
-    work.choices[e * kLanes + lane()] = {bytes[0], bytes[1]};
+    for (int i = 0; i < 8; ++i) search.advance(run, to_fixed_point(run, values[i], gain), i);
+    choices[e * kLanes] = search.take_choices();
   }
-  uint64_t tail = 0;
 #pragma unroll 1
-  for (int i = 0; i < run.count % 8; ++i) {
-    const int x = to_fixed_point(run, row[8 * eights + i], gain);
-    tail |= uint64_t{advance<kSaturates>(run, x, metrics)} << (8 * i);
+  for (int j = 8 * eights; j < run.count; ++j) {
+    search.advance(run, to_fixed_point(run, row[j], gain), j % 8);
   }
-  if (run.count % 8 != 0) {
-    work.choices[eights * kLanes + lane()] = {static_cast<uint32_t>(tail),
-                                              static_cast<uint32_t>(tail >> 32)};
-  }
-
-  uint32_t best = 0;
-#pragma unroll
-  for (unsigned state = 1; state < kTrellisStates; ++state) {
-    if (metrics[state] < metrics[0]) best = state;
-    metrics[0] = min(metrics[0], metrics[state]);
-  }
-  return best;
+  if (run.count % 8 != 0) choices[eights * kLanes] = search.take_choices();
+  return search.best_end();
 }
 
-// Follows this lane's choices back from `state`, and writes its path.
-__device__ inline void trace_back(const RunPlan& run, const Workspace& work, uint32_t state) {
-#pragma unroll 1
+// Follows this lane's choices back from the path's last three bits, and writes the path.
+__device__ inline void trace_back(const RunPlan& run, const Workspace& work, uint32_t end) {
+#pragma unroll 2
   for (int word = run.words(); word-- > 0;) {
-    const int count = run.count - 32 * word;
-    uint32_t bytes[8];
+    uint2 choices[4];
 #pragma unroll
     for (int e = 0; e < 4; ++e) {
-      const uint2 pair = 8 * e < count ? work.choices[(4 * word + e) * kLanes + lane()] : uint2{};
-      bytes[2 * e] = pair.x;
-      bytes[2 * e + 1] = pair.y;
+      choices[e] = work.choices[min(4 * word + e, (run.count - 1) / 8) * kLanes + lane()];
     }
     uint32_t path = 0;
 #pragma unroll
-    for (int i = 31; i >= 0; --i) {
-      if (i >= count) continue;
-      path |= (state & 1) << i;
-      state = (state | ((bytes[i / 4] >> (8 * (i % 4) + state)) & 1) * kTrellisStates) / 2;
+    for (int e = 3; e >= 0; --e) {
+      const int steps = min(8, run.count - 32 * word - 8 * e);
+      if (steps <= 0) continue;
+      const uint32_t bits = (permute(choices[e].x, choices[e].y, end) & 255) | end << steps;
+      path |= bits >> 3 << (8 * e);
+      end = bits & 7;
     }
     work.paths[word * kLanes + lane()] = path;
   }
 }
 
-// What one lane has for the coordinate `j` of a run; j may lie past its end, with a zero symbol.
-struct Coordinate {
-  int j;
-  uint32_t symbol;  // A bit of each plane, the first plane's on top.
-  int integer;      // See Codebook.
+// What one lane has for the coordinates first + 32 * i + lane() of a run, for i from 0 to 3. Those
+// past the run's end have zero symbols.
+struct Lot {
+  int first;
+  uint32_t symbols;  // A byte each, with a bit of each plane, the first plane's on top.
+  int integers[4];   // See Codebook.
+
+  // Calls visit(i, coordinate) for those that exist.
+  template <class Visit>
+  __device__ void each(const RunPlan& run, const Visit& visit) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (first + i * kLanes + lane() < run.count) visit(i, first + i * kLanes + lane());
+    }
+  }
 };
 
-// Calls emit(coordinate) for 32 coordinates at a time, and returns <row, integers>.
+// Two bits for each four path bits, the newest highest: their subset.
+inline constexpr uint32_t kSubsetTable = [] {
+  uint32_t table = 0;
+  for (unsigned bits = 0; bits < 16; ++bits) {
+    const unsigned history = (bits & 1) << 3 | (bits & 2) << 1 | (bits & 4) >> 1 | bits >> 3;
+    table |= trellis_subset(history) << (2 * bits);
+  }
+  return table;
+}();
+
+// Calls emit(lot) for each 128 coordinates, and returns <row, integers>.
 template <class Emit>
 __device__ float choose_levels(const RunPlan& run, bool trellis, const Workspace& work, int r,
                                float gain, const Emit& emit) {
-  const float* row = work.row(r) + run.first;
-  float sums[2] = {};
+  const float* row = work.row(r) + run.first + lane();
+  const uint32_t* paths = work.paths + r;
+  float sums[2] = {};  // Those of `ordered_sum`.
   uint32_t before = 0;
-  for (int first = 0; first < run.count; first += 2 * kLanes) {
-    float values[2];
+#pragma unroll 1
+  for (int first = 0; first < run.count; first += 4 * kLanes) {
+    Lot lot{first, 0, {}};
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int j = first + half * kLanes + lane();
-      values[half] = j < run.count ? row[j] : 0;
+    for (int i = 0; i < 4; ++i) {
+      const int j = first + i * kLanes + lane();
+      const bool exists = j < run.count;
+      const float value = exists ? (row + first)[i * kLanes] : 0;
+      const uint32_t path = trellis && j - lane() < run.count ? (paths + first)[i * kLanes] : 0;
+      const uint32_t bits = __funnelshift_l(before, path, 31 - lane());
+      before = path;
+      uint32_t number = rank_of(run, to_fixed_point(run, value, gain));
+      if (trellis) number += ((kSubsetTable >> (bits >> 28 << 1)) - number) % 4;
+      const uint32_t symbol = trellis ? __funnelshift_l(bits, number / 4, 1) : number;
+      if (exists) lot.symbols += symbol << (8 * i);
+      lot.integers[i] = run.integers[number];
+      sums[i % 2] += value * static_cast<float>(lot.integers[i]);
     }
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (first + half * kLanes >= run.count) break;
-      const int j = first + half * kLanes + lane();
-      uint32_t number = rank_of(run, to_fixed_point(run, values[half], gain));
-      uint32_t symbol = number;
-      if (trellis) {
-        const uint32_t path = work.paths[first + half * kLanes + r];
-        const Subsets subsets = Subsets::along(path, before);
-        number += (2 * (subsets.high >> lane()) + ((subsets.low >> lane()) & 1) - number) % 4;
-        symbol = number / 4 * 2 + ((path >> lane()) & 1);
-        before = path;
-      }
-      const int integer = run.integers[number];
-      sums[half] += values[half] * static_cast<float>(integer);
-      emit(Coordinate{j, j < run.count ? symbol : 0, integer});
-    }
+    emit(lot);
   }
   return sum_lanes(sums[0] + sums[1]);
 }
 
-// Quantizes the first `count` rows. Lane r passes row r's length, and gets its scale. All lanes
-// call emit(run, r, coordinate), after which that coordinate of the row is not read again.
-template <class Emit>
+// Quantizes the first `count` rows. Lane r passes row r's length, and gets its scale. For each
+// run and row, emitter(run, r) gives what `choose_levels` calls, which may overwrite its lot.
+template <class Emitter>
 __device__ float quantize(const CodecPlan& plan, const Workspace& work, int count, double length,
-                          const Emit& emit) {
+                          const Emitter& emitter) {
   const double root = sqrt(static_cast<double>(plan.dim()));
   if (length < kMinNorm) length = 0;
   const float gain = (length == 0 ? 0 : static_cast<float>(root / length)) * kFixedPointOne;
   double overlap = 0;
 #pragma unroll 1
   for (int index = 0; index < plan.run_count; ++index) {
-    const RunPlan& run = plan.runs[index];
+    const RunPlan run = plan.runs[index];
     __syncwarp();
     if (plan.trellis && lane() < count) {
       trace_back(run, work,
-                 run.saturates ? search_forward<true>(run, work, gain)
-                               : search_forward<false>(run, work, gain));
+                 run.plain ? search_forward<true>(run, work, gain)
+                           : search_forward<false>(run, work, gain));
     }
     __syncwarp();
 #pragma unroll 1
     for (int r = 0; r < count; ++r) {
       const float dot = choose_levels(run, plan.trellis, work, r, __shfl_sync(kAllLanes, gain, r),
-                                      [&](const Coordinate& made) { emit(run, r, made); });
+                                      emitter(run, r));
       if (lane() == r) overlap += double{run.step} * dot;
     }
   }
@@ -204,18 +250,6 @@ __device__ float quantize(const CodecPlan& plan, const Workspace& work, int coun
   if (!plan.unbiased) overlap = length * root;
   if (!(length < INFINITY)) return __uint_as_float(0x7FC00000);  // A NaN that Bfloat keeps.
   return static_cast<float>(overlap > 0 ? length * length / overlap : 0);
-}
-
-// Turns a warp's symbols into bytes of planes. Lane 4p + b gets byte b of plane p.
-__device__ inline uint8_t plane_byte(uint32_t symbol, int width) {
-  uint32_t mine = 0;
-#pragma unroll
-  for (int bit = 0; bit < 8; ++bit) {
-    if (bit >= width) break;
-    const uint32_t plane = __ballot_sync(kAllLanes, (symbol >> bit) & 1);
-    if (quad() == width - 1 - bit) mine = plane;
-  }
-  return static_cast<uint8_t>(mine >> (8 * in_quad()));
 }
 
 }  // namespace rotaq::detail::gpu

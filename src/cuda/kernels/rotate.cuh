@@ -7,8 +7,8 @@
 
 namespace rotaq::detail::gpu {
 
-// out = H x, where x[i] = load(i) and `size` is a power of two from 64 up. A lane reads and writes
-// only the places that equal its number modulo 32, kRadix of them at a time.
+// out = H x, where x[at + i] = load(at, i) and `size` is a power of two from 64 up. A lane reads
+// and writes only the places that equal its number modulo 32, kRadix of them at a time.
 template <int kRadix, class Load>
 __device__ void walsh_transform(int size, const Load& load, float* out) {
   if constexpr (kRadix > 2) {
@@ -18,7 +18,7 @@ __device__ void walsh_transform(int size, const Load& load, float* out) {
   for (int first = lane(); first < size; first += kRadix * kLanes) {
     float v[kRadix];
 #pragma unroll
-    for (int i = 0; i < kRadix; ++i) v[i] = load(first + i * kLanes);
+    for (int i = 0; i < kRadix; ++i) v[i] = load(first, i * kLanes);
 #pragma unroll
     for (int distance = 1; distance < kLanes; distance *= 2) {
       const float sign = (lane() & distance) != 0 ? -1.0F : 1.0F;
@@ -36,10 +36,11 @@ __device__ void walsh_transform(int size, const Load& load, float* out) {
       }
     }
 #pragma unroll
-    for (int i = 0; i < kRadix; ++i) out[first + i * kLanes] = v[i];
+    for (int i = 0; i < kRadix; ++i) (out + first)[i * kLanes] = v[i];
   }
 #pragma unroll 1
   for (int distance = kRadix * kLanes; distance < size; distance *= 2) {
+#pragma unroll 2
     for (int pair = lane(); pair < size / 2; pair += kLanes) {
       float* at = out + 2 * pair - (pair & (distance - 1));
       const float x = at[0];
@@ -70,12 +71,15 @@ __device__ float* rotate(const RotationPlan& plan, float* work) {
       const bool whole = first + plan.block <= plan.dim;
       float* block = to + min(first, plan.dim - plan.block);
       if (!whole) {
+#pragma unroll 1
         for (int i = first + lane(); i < plan.dim; i += kLanes) to[i] = from[source_of(plan, i)];
         __syncwarp();
       }
       const uint32_t* sources = plan.sources + first / kChunk;
-      const auto load = [&](unsigned i) {
-        return (whole ? from[sources[i / kChunk] + i % kChunk] : block[i]) * factors[i];
+      const auto load = [&](unsigned at, int i) {
+        const float* dealt = from + at % kChunk;
+        return (whole ? dealt[(sources + at / kChunk)[i / kChunk]] : (block + at)[i]) *
+               (factors + at)[i];
       };
       walsh_transform<kRadix>(plan.block, load, block);
     }
@@ -96,7 +100,7 @@ __device__ inline float* rotate_back(const RotationPlan& plan, float* work) {
       __syncwarp();
       float* block = from + min(b * plan.block, plan.dim - plan.block);
       const float* factors = plan.factors + (round * plan.blocks + b) * plan.block;
-      const auto load = [&](int i) { return block[i]; };
+      const auto load = [&](int at, int i) { return block[at + i]; };
       walsh_transform<4>(plan.block, load, block);
       for (int i = lane(); i < plan.block; i += kLanes) block[i] *= factors[i];
     }

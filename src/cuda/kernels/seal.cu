@@ -80,10 +80,12 @@ class Sealing {
       const double measured = norm(rotated, dim_);
       if (lane() == r) length = measured;
     }
-    const auto emit = [&](const RunPlan& run, int r, const Coordinate& made) {
-      if (made.j < run.count) work_.row(r)[run.first + made.j] = __uint_as_float(made.symbol);
+    const auto emitter = [&](const RunPlan& run, int r) {
+      return [&run, symbols = work_.row(r) + run.first](const Lot& lot) {
+        lot.each(run, [&](int i, int j) { symbols[j] = __uint_as_float(lot.symbols >> (8 * i)); });
+      };
     };
-    scales[threadIdx.x] = Bfloat::nearest(quantize(codec, work_, kLanes, length, emit));
+    scales[threadIdx.x] = Bfloat::nearest(quantize(codec, work_, kLanes, length, emitter));
   }
 
   // A lane writes the planes of its token.

@@ -39,7 +39,7 @@ struct Arguments {
   int shares;  // The blocks that divide the rows among them, for each group.
   Query* queries;
   float* points;     // The rotated queries.
-  uint8_t* digits;   // By four queries, then unit.
+  uint8_t* digits;   // By unit, then four queries.
   float* table;      // By centre, then query.
   Candidate* lists;  // By query and share.
   Candidate* kept;   // By query.
@@ -70,16 +70,17 @@ __global__ void round_queries(const __grid_constant__ Arguments all) {
 
   const float largest = largest_of(dim, [&](int i) { return query[i]; });
   const float factor = Rounding::factor_for(largest);
-  uint8_t* digits = all.digits + q / kDigitVectors * index.units() * GlobalDigits::kBytes;
+  uint8_t* digits = all.digits + q / kDigitVectors * GlobalDigits::kBytes;
+  const int unit_bytes = all.padded / kDigitVectors * GlobalDigits::kBytes;
   int sum = 0;
   for (const RunPlan& run : index.codec.runs) {
     for (int j = lane(); j < run.units() * 128; j += kLanes) {
       const int value = j < run.count ? __float2int_rn(factor * query[run.first + j]) : 0;
       GlobalDigits::put(value, q % kDigitVectors, j / 32 % 4, lane(),
-                        digits + j / 128 * GlobalDigits::kBytes);
+                        digits + j / 128 * unit_bytes);
       sum += value;
     }
-    digits += run.units() * GlobalDigits::kBytes;
+    digits += run.units() * unit_bytes;
   }
   sum = sum_lanes(sum);
   if (lane() == 0) all.queries[q] = {Rounding::of(largest, sum), static_cast<float>(length), 0};
@@ -137,45 +138,46 @@ struct Scan {
   __device__ void multiply(size_t tile, int half, Products (&products)[kFours]) const {
     const IndexPlan& index = all.index;
     const uint8_t* planes = index.planes + tile * index.tile_bytes() + half * 128;
-    const int units = index.units();
-    const uint8_t* digits = all.digits + first_query / kDigitVectors * units * GlobalDigits::kBytes;
+    const uint8_t* digits = all.digits + first_query / kDigitVectors * GlobalDigits::kBytes;
 #pragma unroll 1
     for (int r = 0; r < index.codec.run_count; ++r) {
       const RunPlan& run = index.codec.runs[r];
-      const PlaneLayout layout = IndexPlan::padded(run);
-      const auto offset = [&](int word, int plane) {
-        return static_cast<int>(layout.key_word(word, plane));
-      };
+      const ByteTable table = run.bytes;
+      const int width = run.width;
+      const int plane = static_cast<int>(IndexPlan::padded(run).key_word(0, 1));
+      const int stride = static_cast<int>(IndexPlan::padded(run).key_word(1, 0));
+      const uint8_t* word = planes + in_quad() * stride + 16 * quad();
+      // Each quad asks for another plane's line.
+      const int ahead = IndexPlan::kLookAhead + min(quad(), width - 1) * plane;
+      const uint8_t* const end = word + IndexPlan::run_bytes(run);
 #pragma unroll 1
-      for (int unit = 0; unit < run.units(); ++unit) {
-        const uint8_t* word = planes + offset(in_quad(), 0);
-        if (quad() < run.width) prefetch_line(word + offset(0, quad()) + IndexPlan::kLookAhead);
-        const auto load = [&](int back, int member) {
-          return load_once(word + 16 * quad() + offset(0, plane_of(member, run.width)) -
-                           offset(back, 0));
-        };
-        const Words words{load(0, 0), load(0, 1), load(0, 2), load(0, 3),
-                          unit + in_quad() > 0 ? load(1, 3) : uint4{}};
-        const Levels levels = Levels::along_words(words, run.bytes, run.width == 1);
+      for (bool follows = in_quad() > 0; word < end; word += 4 * stride, follows = true) {
+        prefetch_line(word + ahead);
+        const uint8_t* path = word + stride - plane;
+        const Words words{load_once(word), width > 3 ? load_once(path - 2 * plane) : uint4{},
+                          width > 2 ? load_once(path - plane) : uint4{}, load_once(path),
+                          follows ? load_once(path - stride) : uint4{}};
+        const Levels levels = Levels::along_words(words, table, width == 1);
 #pragma unroll
         for (int four = 0; four < kFours; ++four) {
-          products[four].add(levels,
-                             GlobalDigits::get(digits + four * units * GlobalDigits::kBytes));
+          products[four].add(levels, GlobalDigits::get(digits + four * GlobalDigits::kBytes));
         }
-        planes += offset(4, 0);
-        digits += GlobalDigits::kBytes;
+        digits += all.padded / kDigitVectors * GlobalDigits::kBytes;
       }
+      planes += IndexPlan::run_bytes(run);
     }
   }
 
   __device__ void score(size_t tile, int half) const {
     const IndexPlan& index = all.index;
     const size_t first = tile * kPageTokens + half * kLanes + 4 * quad();
-    const uint4 scales = load_once(index.scales + first);
-    const uint4 terms = load_once(index.terms + first);
-    const uint2 centres = *reinterpret_cast<const uint2*>(index.row_centres + first);
+    prefetch_line((in_quad() < 2 ? index.scales : index.terms) + first);
+    prefetch_line(index.row_centres + first);
     Products products[kFours];
     multiply(tile, half, products);
+    const uint2 centres = *reinterpret_cast<const uint2*>(index.row_centres + first);
+    const uint4 scales = load_once(index.scales + first);
+    const uint4 terms = load_once(index.terms + first);
     const bool affine = index.metric == Metric::l2;
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
@@ -242,7 +244,7 @@ struct Scan {
 };
 
 template <int kFours>
-constexpr int kScanBlocks = kFours > 2 ? 3 : 4;  // On one multiprocessor.
+constexpr int kScanBlocks = kFours > 2 ? 2 : 4;  // On one multiprocessor.
 
 template <int kFours>
 __global__ void __launch_bounds__(kStepRows, kScanBlocks<kFours>)

@@ -60,6 +60,7 @@ __device__ inline float larger(float a, float b) {
 template <class Term>
 __device__ float largest_of(int count, const Term& term) {
   float largest = 0;
+#pragma unroll 2
   for (int i = lane(); i < count; i += kLanes) largest = larger(largest, term(i));
   return __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(largest)));
 }
@@ -70,6 +71,7 @@ template <class Term>
 __device__ float ordered_sum(int count, const Term& term) {
   float low = 0;
   float high = 0;
+#pragma unroll 4
   for (int i = lane(); i < count; i += 2 * kLanes) {
     low += term(i);
     if (i + kLanes < count) high += term(i + kLanes);
@@ -87,7 +89,20 @@ __device__ inline double norm(const float* values, int count) {
   return sqrt(sum);
 }
 
+// Bit b of lane l's word becomes bit l of lane b's.
+__device__ inline uint32_t transpose_bits(uint32_t word) {
+#pragma unroll
+  for (uint32_t distance = 16, low = 0xFFFF; distance > 0; distance /= 2, low ^= low << distance) {
+    const uint32_t other = __shfl_xor_sync(kAllLanes, word, distance);
+    const bool upper = (lane() & distance) != 0;
+    word = select_bits(upper ? ~low : low, word,
+                       __funnelshift_l(other, other, upper ? 32 - distance : distance));
+  }
+  return word;
+}
+
 __device__ inline void prefetch_bytes(const void* data, size_t bytes) {
+#pragma unroll 1
   for (size_t at = lane() * 128; at < bytes; at += kLanes * 128) {
     prefetch_line(static_cast<const char*>(data) + at);
   }
