@@ -14,23 +14,9 @@ namespace {
 using detail::concat;
 using detail::require;
 
-std::optional<Scalar> scalar_of(const AnyArray& array) {
-  using Code = nb::dlpack::dtype_code;
-  const auto is = [&](Code code, int bits) {
-    return array.dtype().code == static_cast<uint8_t>(code) && array.dtype().bits == bits;
-  };
-  if (is(Code::Float, 32)) return Scalar::float32;
-  if (is(Code::Float, 16)) return Scalar::float16;
-  if (is(Code::Bfloat, 16)) return Scalar::bfloat16;
-  if (is(Code::Float, 64)) return Scalar::float64;
-  if (is(Code::Int, 8)) return Scalar::int8;
-  if (is(Code::UInt, 8)) return Scalar::uint8;
-  return std::nullopt;
-}
-
 bool view_directly(nb::handle object, AnyArray& array) {
   if (!nb::try_cast(object, array, false) || !array.is_valid()) return false;
-  const std::optional<Scalar> type = scalar_of(array);
+  const std::optional<Scalar> type = scalar_of(array.dtype());
   const size_t last = array.ndim() - 1;
   return type && reinterpret_cast<uintptr_t>(array.data()) % size_of(*type) == 0 &&
          (array.ndim() == 0 || array.shape(last) <= 1 || array.size() == 0 ||
@@ -50,7 +36,7 @@ nb::object contiguous_codes(nb::handle object, size_t size, std::string_view wha
   }
   nb::object array = numpy().attr("ascontiguousarray")(object);
   AnyArray view;
-  if (!nb::try_cast(array, view, false) || scalar_of(view) != Scalar::uint8) {
+  if (!nb::try_cast(array, view, false) || scalar_of(view.dtype()) != Scalar::uint8) {
     throw nb::type_error(
         concat(what, " must be uint8, got ", text_of(array.attr("dtype"))).c_str());
   }
@@ -62,6 +48,20 @@ nb::object contiguous_codes(nb::handle object, size_t size, std::string_view wha
 }
 
 }  // namespace
+
+std::optional<Scalar> scalar_of(nb::dlpack::dtype type) {
+  using Code = nb::dlpack::dtype_code;
+  const auto is = [&](Code code, int bits) {
+    return type.code == static_cast<uint8_t>(code) && type.bits == bits;
+  };
+  if (is(Code::Float, 32)) return Scalar::float32;
+  if (is(Code::Float, 16)) return Scalar::float16;
+  if (is(Code::Bfloat, 16)) return Scalar::bfloat16;
+  if (is(Code::Float, 64)) return Scalar::float64;
+  if (is(Code::Int, 8)) return Scalar::int8;
+  if (is(Code::UInt, 8)) return Scalar::uint8;
+  return std::nullopt;
+}
 
 nb::handle numpy() {
   // Guarded by the GIL. A static's own guard could deadlock, since importing releases the GIL.
@@ -88,7 +88,7 @@ Numbers::Numbers(nb::handle object, std::string_view what) {
     const char* wanted = nb::cast<int>(dtype.attr("itemsize")) > 4 ? "float64" : "float32";
     view_directly(numpy().attr("require")(given, wanted, "CA"), array);
   }
-  type = scalar_of(array).value_or(Scalar::float32);
+  type = scalar_of(array.dtype()).value_or(Scalar::float32);
 }
 
 Vectors::Vectors(nb::handle object, std::string_view what)

@@ -4,6 +4,7 @@
 #include <nanobind/ndarray.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,7 @@ using AnyArray = nb::ndarray<nb::ro, nb::device::cpu>;
 using Shape = std::vector<size_t>;
 
 nb::handle numpy();
+std::optional<Scalar> scalar_of(nb::dlpack::dtype type);
 
 size_t to_size(int64_t value, std::string_view what);
 

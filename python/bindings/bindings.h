@@ -12,6 +12,7 @@ namespace nb = nanobind;
 void bind_kv_cache(nb::module_& module);
 void bind_quantizer(nb::module_& module);
 void bind_index(nb::module_& module);
+void bind_cuda(nb::module_& module);
 
 // Raises KeyboardInterrupt, or whatever a signal's handler raises. Call it without the GIL.
 void check_signals();

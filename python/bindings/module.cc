@@ -56,4 +56,5 @@ NB_MODULE(_core, module) {
   bind_quantizer(module);
   bind_index(module);
   bind_kv_cache(module);
+  bind_cuda(module);
 }

@@ -2,6 +2,7 @@
 
 // What the tests need of a device, real or emulated, beyond the back end's own calls.
 
+#include <cstdlib>
 #include <functional>
 #include <vector>
 
@@ -11,6 +12,8 @@ namespace rotaq::test {
 
 // False for a real device.
 bool emulated();
+// Whether to keep the largest cases small: under the emulation, or with ROTAQ_SMALL_TESTS set.
+inline bool small() { return emulated() || std::getenv("ROTAQ_SMALL_TESTS") != nullptr; }
 // Makes an emulated device's allocation after this many fail, once; none if it is negative.
 void fail_allocation_after(int successes);
 

@@ -142,7 +142,7 @@ TEST(DeviceKV, MatchesTheDecodedCacheInEveryFormat) {
 
 TEST(DeviceKV, RandomShapesAndOptionsMatchTheDefinition) {
   detail::Random random(11);
-  for (uint64_t round = 0; round < (emulated() ? 24 : 200); ++round) {
+  for (uint64_t round = 0; round < (small() ? 24 : 200); ++round) {
     SCOPED_TRACE(round);
     const size_t heads = 1 + random.below(2);
     const size_t count = 1 + random.below(round % 4 == 0 ? 1500 : 300);

@@ -60,7 +60,7 @@ TEST(DeviceEncode, GivesTheCpusCodesForSpikesInTheRotatedSpace) {
 }
 
 TEST(DeviceEncode, GivesTheCpusCodesForManyRowsOfAnyMagnitude) {
-  Matrix x = gaussian(emulated() ? 1200 : 100000, 64);
+  Matrix x = gaussian(small() ? 1200 : 100000, 64);
   const float sizes[] = {0, 1e-42F, 1e-34F, 1e-20F, 1e16F, 1};
   for (size_t i = 0; i < 12 * x.dim; ++i) x.values[i] *= sizes[i / x.dim % 6];
   expect_same_codes(64, {}, x, false);
@@ -174,7 +174,7 @@ TEST(DeviceSearch, MatchesTheCpuInEveryMetricAndWidth) {
 
 TEST(DeviceSearch, ServesAnyNumberOfQueriesAndResults) {
   Index index(64);
-  index.add(gaussian(emulated() ? 3000 : 300000, 64).rows());
+  index.add(gaussian(small() ? 3000 : 300000, 64).rows());
   expect_as_on_cpu(index, gaussian(1, 64, 2), 1);
   expect_as_on_cpu(index, gaussian(9, 64, 2), 100);
   expect_as_on_cpu(index, gaussian(2, 64, 2), cuda::kMaxK);

@@ -17,6 +17,7 @@ from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from rotaq import KVCache
+from rotaq.transformers import device
 from rotaq.transformers.layer import CompressedLayer
 from rotaq.transformers.row import Mask
 
@@ -51,11 +52,22 @@ class Step:
 
     def attend(self, queries: Tensor, mask: Tensor | None, options: dict[str, Any]) -> Tensor:
         """The first call stores the tokens. Later ones come from layers that share them."""
-        masks = None if mask is None else _booleans(mask, queries, self._columns)
+        if mask is not None:
+            mask_shape = len(queries), 1, queries.shape[2], self._columns
+            if mask.ndim != 4 or mask.shape[1] != 1 or mask.shape[3] != self._columns:
+                _refuse(f"its attention mask has the shape {tuple(mask.shape)}, not {mask_shape}")
+        layer, tokens = self._layer, queries.shape[2]
         new, self._new = self._new, None
+        if new:
+            layer.prepare(*new)
         tensors = queries, *(new or ())
-        method = self._layer.extend if new else self._layer.attend
-        run = partial(method, masks=masks, **options)
+        if on_gpu := device.on_gpu(queries):
+            options = {**options, "check": False}  # A check would wait for the GPU in each layer.
+        if on_gpu and device.is_plain(mask, layer.rows, layer.window, self._before, tokens):
+            run = partial(layer.all_rows, **options)
+        else:
+            masks = None if mask is None else _booleans(mask, queries)
+            run = partial(layer.extend if new else layer.attend, masks=masks, **options)
         tracked = any(tensor.requires_grad for tensor in tensors)
         out = _NoGradient.apply(run, *tensors) if tracked else run(*tensors)
         return out.to(queries.dtype, memory_format=torch.contiguous_format).contiguous()
@@ -100,17 +112,14 @@ class _NoGradient(torch.autograd.Function):
         raise RuntimeError("CompressedCache has no gradients; train without it")
 
 
-def _booleans(mask: Tensor, queries: Tensor, columns: int) -> Mask:
+def _booleans(mask: Tensor, queries: Tensor) -> Mask:
     """By batch, query and column, true where a token is seen."""
-    shape = len(queries), 1, queries.shape[2], columns
-    if mask.ndim != 4 or mask.shape[1] != 1 or mask.shape[3] != columns:
-        _refuse(f"its attention mask has the shape {tuple(mask.shape)}, not {shape}")
     if mask.dtype != torch.bool:
         seen = mask == 0
         if not (seen | (mask <= -1e4)).all():
             _refuse("its attention mask adds a bias to the logits")
         mask = seen
-    return mask.expand(shape).numpy()[:, 0]
+    return mask.cpu().expand(len(queries), 1, queries.shape[2], -1).numpy()[:, 0]
 
 
 def _options(module: torch.nn.Module, mask: Tensor | None, given: dict[str, Any]) -> dict[str, Any]:
@@ -147,13 +156,16 @@ def _verify(module: torch.nn.Module, queries: Tensor, given: dict[str, Any]) -> 
     query = 4 * torch.randn(1, heads, 1, size, generator=random)
     keys, values = torch.randn(2, 1, kv_heads, 8, size, generator=random)
     try:
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            theirs = _own_function("eager", module)(module, query, keys, values, None, **given)[0]
+        with torch.no_grad(), torch.autocast(queries.device.type, enabled=False):
+            moved = (tensor.to(queries.device) for tensor in (query, keys, values))
+            theirs = _own_function("eager", module)(module, *moved, None, **given)[0].cpu()
     except (KeyError, RuntimeError, TypeError) as error:
         _refuse(f"its attention function is of an unknown kind ({error})")
     cache = KVCache(kv_heads, size)
     cache.append(keys[0], values[0])
-    ours = torch.from_numpy(cache.attend(query[0], **_options(module, query, given)))
+    options = _options(module, query, given)
+    options["sinks"] = None if options["sinks"] is None else options["sinks"].cpu()
+    ours = torch.from_numpy(cache.attend(query[0], **options))
     if not torch.allclose(ours.flatten(), theirs.flatten().float(), atol=0.02):
         _refuse("its attention function computes something that KVCache does not")
     _verified.add(module)
@@ -175,8 +187,8 @@ def _attention(
     try:
         if value is not key or args:
             _refuse("it calls its attention function in an unknown way")
-        if not query.is_cpu:
-            _refuse(f"it is on {query.device}, and attention on the codes runs on the CPU")
+        if not query.is_cpu and not query.is_cuda:
+            _refuse(f"it is on {query.device}, and attention on the codes runs on a CPU or CUDA")
         options = _options(module, attention_mask, kwargs)
         if original == "eager" and module not in _verified:
             _verify(module, query, kwargs)

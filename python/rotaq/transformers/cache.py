@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import Cache, DynamicCache, PreTrainedConfig, PreTrainedModel
 from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWindowLayer
 
-from rotaq import KVCache
+from rotaq import KVCache, cuda
 from rotaq.transformers import attention, file
 from rotaq.transformers.layer import CompressedLayer
 from rotaq.transformers.sizes import tensors_in
@@ -55,7 +55,8 @@ class CompressedCache(Cache):
         """All that the layers hold, the uncompressed ones too."""
         rows = [row for layer in self.layers for row in getattr(layer, "rows", ())]
         return (
-            KVCache.total_nbytes(row.cache for row in rows)
+            KVCache.total_nbytes(r.cache for r in rows if isinstance(r.cache, KVCache))
+            + cuda.KVCache.total_nbytes(r.cache for r in rows if isinstance(r.cache, cuda.KVCache))
             + sum(row.padding.nbytes for row in rows)
             + sum(t.nbytes for index in self.uncompressed for t in tensors_in(self.layers[index]))
         )

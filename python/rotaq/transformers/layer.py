@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from transformers.cache_utils import CacheLayerMixin
 
-from rotaq import KVCache
+from rotaq import KVCache, cuda
+from rotaq.transformers import device
 from rotaq.transformers.row import Mask, Row
 
 
@@ -34,10 +34,8 @@ class CompressedLayer(CacheLayerMixin):  # type: ignore[no-untyped-call]
     def update(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
         raise TypeError("CompressedCache: this model bypasses Cache.update, so it cannot be served")
 
-    def extend(
-        self, queries: Tensor, keys: Tensor, values: Tensor, masks: Mask | None, **options: Any
-    ) -> Tensor:
-        """Stores the tokens, and returns their attention by batch, token, head and channel."""
+    def prepare(self, keys: Tensor, values: Tensor) -> None:
+        """Comes before `extend`, with the same tokens."""
         if self.get_seq_length() == 0:
             self.lazy_initialization(keys, values)
         if len(keys) != len(self.rows):
@@ -47,7 +45,19 @@ class CompressedLayer(CacheLayerMixin):  # type: ignore[no-untyped-call]
             )
         if not self.record_past:
             self._forget()
+        device.move(self.rows, keys)
+
+    def extend(
+        self, queries: Tensor, keys: Tensor, values: Tensor, masks: Mask | None, **options: Any
+    ) -> Tensor:
+        """Stores the tokens, and returns their attention by batch, token, head and channel."""
         return self._each_row(Row.extend, (queries, keys, values), masks, options)
+
+    def all_rows(self, *tensors: Tensor, **options: Any) -> Tensor:
+        """`extend`, or with only queries `attend`, in one call to a GPU, if no mask is needed."""
+        caches: list[Any] = [row.cache for row in self.rows]
+        function = cuda.extend if len(tensors) > 1 else cuda.attend
+        return function(caches, *tensors, window=self.window, **options).transpose(1, 2)
 
     def attend(self, queries: Tensor, masks: Mask | None, **options: Any) -> Tensor:
         """The same for tokens that are stored already."""
@@ -62,8 +72,8 @@ class CompressedLayer(CacheLayerMixin):  # type: ignore[no-untyped-call]
             method(row, *(t[i] for t in tensors), None if masks is None else masks[i], **options)
             for i, row in enumerate(self.rows)
         ]
-        batch = results[0][None] if len(results) == 1 else np.stack(results)
-        return torch.from_numpy(batch.swapaxes(1, 2))
+        rows = [torch.as_tensor(result) for result in results]
+        return (rows[0][None] if len(rows) == 1 else torch.stack(rows)).transpose(1, 2)
 
     def get_seq_length(self) -> int:
         return len(self.rows[0]) if self.rows else 0
@@ -109,4 +119,5 @@ class CompressedLayer(CacheLayerMixin):  # type: ignore[no-untyped-call]
 
     def batch_select_indices(self, indices: Tensor) -> None:
         if self.rows:
-            self.rows = [self.rows[i].copy() for i in torch.arange(len(self.rows))[indices]]
+            chosen = torch.arange(len(self.rows))[torch.as_tensor(indices).cpu()]
+            self.rows = [self.rows[i].copy() for i in chosen]

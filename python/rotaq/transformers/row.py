@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rotaq import KVCache
+from rotaq import KVCache, cuda
 
 Mask = NDArray[np.bool_]
-Floats = NDArray[np.float32]
+Floats = NDArray[np.float32] | Tensor
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Row:
     column for each of the last positions; without one, attention is causal.
     """
 
-    cache: KVCache
+    cache: KVCache | cuda.KVCache
     padding: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))  # Ascending.
 
     def __len__(self) -> int:
@@ -50,12 +50,12 @@ class Row:
         padding = np.concatenate([self.padding, len(self) + np.flatnonzero(~real)])
         seen = _without(padding, mask[real], len(self) + count)
         chosen = torch.from_numpy(real)
-        out = np.empty((len(queries), count, self.cache.value_dim), np.float32)
-        out[:, real] = self.cache.extend(
-            queries[:, chosen], keys[:, chosen], values[:, chosen], **seen, **options
-        )
+        tokens = queries[:, chosen], keys[:, chosen], values[:, chosen]
+        stored = torch.as_tensor(self.cache.extend(*tokens, **seen, **options))
         self.padding = padding
-        out[:, ~real] = self.attend(queries[:, ~chosen], mask[~real], **options)
+        out = stored.new_empty(len(queries), count, self.cache.value_dim)
+        out[:, chosen] = stored
+        out[:, ~chosen] = torch.as_tensor(self.attend(queries[:, ~chosen], mask[~real], **options))
         return out
 
     def attend(self, queries: Tensor, mask: Mask | None, **options: Any) -> Floats:

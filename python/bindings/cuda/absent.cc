@@ -1,0 +1,7 @@
+#include "../bindings.h"
+
+namespace rotaq::python {
+
+void bind_cuda(nb::module_& /*module*/) {}
+
+}  // namespace rotaq::python
