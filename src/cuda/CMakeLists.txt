@@ -20,11 +20,11 @@ add_library(rotaq::cuda ALIAS rotaq_cuda)
 target_include_directories(rotaq_cuda PRIVATE ..)
 target_link_libraries(rotaq_cuda PUBLIC rotaq PRIVATE CUDA::cudart_static)
 # No contraction, as on the host. Warning 554 is about a conversion that Strided<const T> never needs.
-set(nvcc_options --fmad=false --expt-relaxed-constexpr --diag-suppress=554
+# CMake 3.25.1 does not know that nvcc has C++20.
+set(nvcc_options -std=c++20 --fmad=false --expt-relaxed-constexpr --diag-suppress=554
                  -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
 if(ROTAQ_WERROR)
   list(APPEND nvcc_options --Werror=all-warnings)
 endif()
 target_compile_options(rotaq_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
-set_target_properties(rotaq_cuda PROPERTIES
-  CUDA_STANDARD 20 POSITION_INDEPENDENT_CODE ON EXPORT_NAME cuda)
+set_target_properties(rotaq_cuda PROPERTIES POSITION_INDEPENDENT_CODE ON EXPORT_NAME cuda)
