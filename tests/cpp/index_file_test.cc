@@ -43,21 +43,21 @@ TEST(IndexFile, EveryFlippedBitAndEveryTruncationIsRefused) {
   const Matrix query = gaussian(1, 4);
   const Results expected = Index::from_bytes(bytes).search(query.rows(), 99);
   const detail::File file(folder / "index", detail::File::Access::update);
-  for (size_t bit = 0; bit < 8 * bytes.size(); ++bit) {
+  for (size_t bit = 0; bit < 8 * bytes.size(); bit += kThorough ? 1 : 23) {
     const std::span<uint8_t> byte(&bytes[bit / 8], 1);
-    byte[0] ^= 1U << (bit % 8);
-    ASSERT_THROW(Index::from_bytes(bytes), FormatError) << bit;
-    if (bit % 8 == bit / 8 % 8 || kThorough) {
+    const auto flip = [&] {
+      byte[0] ^= 1U << (bit % 8);
       file.write(bit / 8, byte);
-      const auto use_mapped = [&] {
-        const Index mapped = Index::load(folder / "index", true);
-        expect_same(mapped.search(query.rows(), 99), expected);
-        mapped.verify();
-      };
-      ASSERT_THROW(use_mapped(), FormatError) << bit;
-    }
-    byte[0] ^= 1U << (bit % 8);
-    file.write(bit / 8, byte);
+    };
+    const auto use_mapped = [&] {
+      const Index mapped = Index::load(folder / "index", true);
+      expect_same(mapped.search(query.rows(), 99), expected);
+      mapped.verify();
+    };
+    flip();
+    ASSERT_THROW(Index::from_bytes(bytes), FormatError) << bit;
+    ASSERT_THROW(use_mapped(), FormatError) << bit;
+    flip();
   }
   for (size_t size = bytes.size(); size-- > 0;) {
     file.resize(size);
