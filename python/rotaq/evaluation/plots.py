@@ -65,9 +65,7 @@ def draw_histograms(panel: Any, samples: Mapping[str, Any], label: str) -> None:
 
 def draw_bars(panel: Any, rows: Sequence[dict[str, Any]], by: str, value: str) -> None:
     colors = [f"C{place}" for place in range(len(rows))]
-    bars = panel.barh(
-        [row[by] for row in rows], [row[value] for row in rows], color=colors, log=log
-    )
+    bars = panel.barh([row[by] for row in rows], [row[value] for row in rows], color=colors)
     panel.bar_label(bars, fmt="%.3g", padding=2)
     panel.invert_yaxis()
     panel.margins(x=0.3)
