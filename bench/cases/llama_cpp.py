@@ -1,6 +1,7 @@
 """The llama.cpp plug-in beside that build's own caches: speed, memory and predictions."""
 
 import argparse
+import ctypes
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import partial
@@ -130,6 +131,7 @@ def _memory(settings: Settings, path: Path) -> Table:
     for kind in [_F16, *_ours(settings, 4)]:
         with closing(_filled(settings, path, kind, 0, 256)) as small:  # Brings the weights in.
             small.read([3])
+            ctypes.CDLL(None).malloc_trim(0)  # Or the cache would reuse what was freed.
             before = resident_bytes()
             with closing(Session(path, kind, depth + 1, settings.threads[0])) as session:
                 session.restore(state)

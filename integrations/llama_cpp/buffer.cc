@@ -118,8 +118,9 @@ void set(ggml_backend_buffer_t /*buffer*/, ggml_tensor* tensor, const void* in, 
       range.layer.erase(range.first, range.count);
       throw;
     }
-    if (const size_t rows = range.layer.complete_rows())
-      transfer(rows, [&] { range.layer.flush(); });
+    const size_t rows = range.layer.complete_rows();
+    if (rows > 0) transfer(rows, [&] { range.layer.flush(); });
+    if (rows >= kThreadedRows) detail::release_free_memory();  // That of the rows that waited.
   });
 }
 

@@ -62,17 +62,18 @@ class Attention {
     const size_t work = format_.heads * (rows_ + 4) * task_.pages.size() * kPageTokens *
                         (format_.keys.dim() + format_.values.dim());
     std::vector<Softmax> partial(shares > 1 ? tasks : 0);
+    // Tasks go by share, then tile, so that the heads of a page are read soon after each other.
     parallel_ranges(tasks, work < task_.small_work ? tasks : 1, [&](size_t first, size_t count) {
       thread_local Softmax whole;
       for (size_t task = first; task < first + count; ++task) {
-        attend_tile(task / shares, task % shares, shares > 1 ? partial[task] : whole);
+        attend_tile(task % tiles_, task / tiles_, shares > 1 ? partial[task] : whole);
         if (shares == 1) finish_tile(task, whole);
       }
     });
-    for (size_t task = 0; task < partial.size(); task += shares) {
-      for (size_t share = 1; share < shares; ++share) partial[task].merge(partial[task + share]);
-      finish_tile(task / shares, partial[task]);
+    for (size_t task = tiles_; task < partial.size(); ++task) {
+      partial[task % tiles_].merge(partial[task]);
     }
+    for (size_t tile = 0; shares > 1 && tile < tiles_; ++tile) finish_tile(tile, partial[tile]);
   }
 
  private:
