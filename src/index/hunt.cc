@@ -103,9 +103,12 @@ void Hunt::adapt(const Costs& costs) {
   dial.rows = dial.survivors = 0;
 
   const size_t deepest = target_->sign_bounds(costs.kernel).size();
-  // A later threshold rules out most of the candidates.
-  if (dial.depth == deepest && on_signs + on_candidates / 3 > rows * costs.in_order) {
-    signs_from_ = rows_seen_ * 2;  // By then the threshold may have risen enough.
+  // Early on, a later threshold rules out most of the candidates.
+  const double scored = static_cast<double>(rows_seen_) / static_cast<double>(rows_seen_ + 8192);
+  const double excess = (on_signs + on_candidates * scored) / (rows * costs.in_order);
+  if (dial.depth == deepest && excess > 1) {
+    // By then the threshold may have risen enough.
+    signs_from_ = rows_seen_ * static_cast<size_t>(std::min(4 * excess, 16.0));
   }
   const double ratio = (on_candidates + costs.at_random / 2) / (kBestRatio * on_signs);
   dial.ideal = std::clamp(dial.ideal * std::clamp(std::sqrt(std::sqrt(ratio)), 0.65, 1.5), 1.0,
