@@ -123,7 +123,8 @@ TEST(Crash, AKilledSaveLeavesTheOldOrTheNewIndex) {
     const Index index = Index::load(folder / "index");
     ASSERT_LE(index.size() - saved, 1);
     const size_t last = index.size() - 1;
-    ASSERT_EQ(ids_of(index.search(x.rows().slice(last % x.count, 1), 1)).at(0) % x.count, last % x.count);
+    ASSERT_EQ(ids_of(index.search(x.rows().slice(last % x.count, 1), 1)).at(0) % x.count,
+              last % x.count);
   }
   EXPECT_GT(saved, x.count);
   EXPECT_LE(folder.files(), 2);

@@ -21,7 +21,8 @@ Numbers numbers_of(const Index& index) {
   all.push_back(static_cast<double>(index.size()));
   if (const auto* texts = std::get_if<std::vector<std::string>>(&found.ids)) {
     for (const std::string& id : *texts) all.push_back(std::stod(id));
-    for (const auto& label : index.labels(*texts)) all.push_back(std::stod(std::get<std::string>(label.value())));
+    for (const auto& label : index.labels(*texts))
+      all.push_back(std::stod(std::get<std::string>(label.value())));
   } else {
     all.insert(all.end(), ids_of(found).begin(), ids_of(found).end());
   }
@@ -57,7 +58,8 @@ void write_method(const fs::path& folder, Method method, Rotation rotation, Metr
   const Quantizer quantizer(x.dim, {2.5, method, rotation, 7}, x[39]);
   write_file(stem + ".quantizer", quantizer.to_bytes());
   write_file(stem + ".codes", encode(quantizer, clustered(6, x.dim)));
-  KVCache cache(1, 16, {.value_bits = 2.5, .method = method, .rotation = rotation, .exact_recent = 2});
+  KVCache cache(1, 16,
+                {.value_bits = 2.5, .method = method, .rotation = rotation, .exact_recent = 2});
   const Matrix tokens = gaussian(140, 16);
   cache.append({tokens.values.data(), 1, 70, 16}, {tokens[70].data(), 1, 70, 16});
   cache.save(stem + ".kv");
@@ -110,7 +112,8 @@ TEST(Golden, EveryFileOpensAndGivesItsNumbers) {
     const Numbers found = numbers_of(entry.path());
     ASSERT_EQ(found.size(), expected.size()) << entry.path();
     for (size_t i = 0; i < found.size(); ++i) {
-      EXPECT_NEAR(found[i], expected[i], std::min(0.4, tolerance * (1 + std::abs(expected[i])))) << entry.path();
+      EXPECT_NEAR(found[i], expected[i], std::min(0.4, tolerance * (1 + std::abs(expected[i]))))
+          << entry.path();
     }
   }
   EXPECT_GE(files, 14);

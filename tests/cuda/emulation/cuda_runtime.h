@@ -2,9 +2,9 @@
 
 // As much of CUDA as the back end uses, on the CPU, so that the kernels' own source runs in tests.
 //
-// A block's threads are fibers. Each runs until it must wait for others, forwards in some blocks and
-// backwards in others, so a missing barrier reads what is not yet written. Memory starts as NaN,
-// and ends at a page that faults. Streams run at once, unless they are captured.
+// A block's threads are fibers. Each runs until it must wait for others, forwards in some blocks
+// and backwards in others, so a missing barrier reads what is not yet written. Memory starts as
+// NaN, and ends at a page that faults. Streams run at once, unless they are captured.
 //
 // NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
 

@@ -26,7 +26,9 @@ inline float from_half(uint16_t bits) {
 }
 
 inline uint32_t to_halves(float low, float high) {
-  const auto one = [](float x) { return uint32_t{std::bit_cast<uint16_t>(static_cast<_Float16>(x))}; };
+  const auto one = [](float x) {
+    return uint32_t{std::bit_cast<uint16_t>(static_cast<_Float16>(x))};
+  };
   return one(low) | one(high) << 16;
 }
 
@@ -71,7 +73,9 @@ void multiply(const uint32_t (&a)[4], uint32_t b0, uint32_t b1, Sum (&c)[4], con
 
 inline void multiply_bytes(const uint32_t (&a)[4], uint32_t b0, uint32_t b1, int (&c)[4]) {
   multiply(a, b0, b1, c, [](uint32_t x, uint32_t y) {
-    const auto term = [&](int i) { return static_cast<int8_t>(x >> i) * static_cast<int8_t>(y >> i); };
+    const auto term = [&](int i) {
+      return static_cast<int8_t>(x >> i) * static_cast<int8_t>(y >> i);
+    };
     return term(0) + term(8) + term(16) + term(24);
   });
 }
