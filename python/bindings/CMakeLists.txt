@@ -30,3 +30,5 @@ if(ROTAQ_TESTS)
   set_target_properties(_core_emulated PROPERTIES EXCLUDE_FROM_ALL ON OUTPUT_NAME _core
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulated/rotaq)
 endif()
+# Each file names its functions after the methods of its class, so the names repeat.
+set_target_properties(_core PROPERTIES UNITY_BUILD OFF)

@@ -35,7 +35,8 @@ std::vector<int64_t> array_to_numbers(nb::handle array, bool is_unsigned, std::s
   const nb::object values = numpy().attr("require")(array, "i8", "CA");
   const ByteView view(values);
   const auto* first = reinterpret_cast<const int64_t*>(view.bytes().data());
-  std::vector<int64_t> numbers(first, first + view.bytes().size() / sizeof(int64_t));
+  const size_t count = view.bytes().size() / sizeof(int64_t);
+  std::vector<int64_t> numbers(first, first + count);
   for (size_t i = 0; is_unsigned && i < numbers.size(); ++i) {
     detail::require(numbers[i] >= 0, what, " must fit in a signed 64-bit integer, got ",
                     static_cast<uint64_t>(numbers[i]));

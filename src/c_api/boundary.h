@@ -43,7 +43,7 @@ template <class Handle, class Make>
 rotaq_status create(Handle** out, const Make& make) noexcept {
   return guarded([&] {
     Handle*& handle = given(out, "out");
-    handle = new Handle{make()};
+    handle = new Handle{make()};  // NOLINT(bugprone-unhandled-exception-at-new)
   });
 }
 

@@ -20,7 +20,7 @@ std::shared_ptr<const Snapshot> BackEnd::snapshot(const Index& index) {
 namespace rotaq::detail::gpu {
 namespace {
 
-constexpr std::string_view kOwner = "cuda.Index";
+constexpr std::string_view kIndexName = "cuda.Index";
 // The host lays out this many tiles at a time.
 constexpr size_t kTilesAtOnce = 1024;
 
@@ -49,14 +49,14 @@ void lay_out(const IndexPlan& plan, const BlockLayout& blocks, CodeRef code, siz
 
 class Searcher {
  public:
-  Searcher(const Snapshot& snapshot, int device) : device(checked_device(device, kOwner)) {
+  Searcher(const Snapshot& snapshot, int device) : device(checked_device(device, kIndexName)) {
     const DeviceScope scope(device);
-    plan.codec = tables.add_codec(snapshot.codec(), kOwner);
+    plan.codec = tables.add_codec(snapshot.codec(), kIndexName);
     const CodecOptions& options = snapshot.codec().options();
-    require(plan.codec.narrow(), kOwner,
+    require(plan.codec.narrow(), kIndexName,
             ": the GPU searches only the method 'trellis' at up to 4 bits, got '",
             name(options.method), "' at ", options.bits);
-    require(snapshot.id_type != KeyType::string, kOwner,
+    require(snapshot.id_type != KeyType::string, kIndexName,
             ": the GPU returns only integer ids, and this index's are strings");
     plan.metric = snapshot.metric();
     const std::vector<Place> places = snapshot.live_places(0, snapshot.segments.size());

@@ -65,8 +65,10 @@ class Sequence : public Slots<Page> {
   // The queries' energy, for the caller to update.
   float* writable_energy();
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
   void crop(size_t tokens);
   void forget(size_t position);
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
   void reset();
 
   // What a failed change goes back to. It shares the pages, which keeps them as they are.

@@ -28,7 +28,7 @@ void check_distinct(const Keys& ids, std::string_view operation) {
   const KeyColumn column(summary, count);
   for (size_t i = 0; i < count; ++i) column.set(i, view_of(ids, i));
   for (size_t i = 0; i < count; ++i) {
-    const uint32_t last = *column.find(view_of(ids, i), count);
+    const size_t last = column.find(view_of(ids, i), count).value_or(i);
     if (last == i) continue;
     fail(operation, ": rows ", i, " and ", last, " have the same id, ",
          quoted(type_of(ids), view_of(ids, i)), kNothingAdded);

@@ -113,7 +113,7 @@ void Hunt::adapt(const Costs& costs) {
   const double ratio = (on_candidates + costs.at_random / 2) / (kBestRatio * on_signs);
   dial.ideal = std::clamp(dial.ideal * std::clamp(std::sqrt(std::sqrt(ratio)), 0.65, 1.5), 1.0,
                           static_cast<double>(deepest));
-  dial.depth = static_cast<size_t>(dial.ideal + 0.5);
+  dial.depth = static_cast<size_t>(std::lround(dial.ideal));
 }
 
 void Hunt::finish(RowScorer& scorer) {

@@ -150,7 +150,7 @@ uint32_t* KeyColumn::home_of(KeyView key) const {
 }
 
 uint32_t& KeyColumn::slot_of(KeyView key, uint32_t* home) const {
-  const uint32_t* end = entries(slots_) + slots_.size() / sizeof(uint32_t);
+  const auto* end = reinterpret_cast<const uint32_t*>(slots_.data() + slots_.size());
   while (*home != 0 && (*this)[*home - 1] != key)
     home = home + 1 == end ? entries(slots_) : home + 1;
   return *home;

@@ -61,7 +61,7 @@ class Target::SignModel {
     const double at_top =
         std::min(whole_product + line.margin, line.gain * highest_sum + line.offset) -
         0.5 * line.margin;
-    if (!(line.gain > 0 && at_knee > 0 && at_top > at_knee)) return useless();
+    if (line.gain == 0 || at_knee <= 0 || at_top <= at_knee) return useless();
     const double first = kKnee * whole_product / at_knee;
     const double second = std::max(first, (1 - kKnee) * whole_product / (at_top - at_knee));
     return {static_cast<float>(first * line.gain), static_cast<float>(first * line.offset),

@@ -107,11 +107,13 @@ TEST(Crash, AKilledSaveLeavesTheOldOrTheNewIndex) {
   void* shared = mmap(nullptr, 64, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   auto& saved = *new (shared) std::atomic<size_t>();
   detail::Random random(1, 0);
+  size_t size = x.count;
   for (int kills = 0; kills < (kThorough ? 1000 : 30); ++kills) {
     saved = 0;
     const pid_t child = fork();
     if (child == 0) save_for_ever(folder / "index", x, saved);
-    while (saved == 0) {
+    // Every other child gets to finish a save, so that the file goes through many states.
+    while (saved < size + kills % 2) {
       ASSERT_EQ(waitpid(child, nullptr, WNOHANG), 0);
       std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
@@ -122,11 +124,11 @@ TEST(Crash, AKilledSaveLeavesTheOldOrTheNewIndex) {
     ASSERT_TRUE(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
     const Index index = Index::load(folder / "index");
     ASSERT_LE(index.size() - saved, 1);
-    const size_t last = index.size() - 1;
+    size = index.size();
+    const size_t last = size - 1;
     ASSERT_EQ(ids_of(index.search(x.rows().slice(last % x.count, 1), 1)).at(0) % x.count,
               last % x.count);
   }
-  EXPECT_GT(saved, x.count);
   EXPECT_LE(folder.files(), 2);
   munmap(shared, 64);
 }

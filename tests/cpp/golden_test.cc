@@ -22,7 +22,7 @@ Numbers numbers_of(const Index& index) {
   if (const auto* texts = std::get_if<std::vector<std::string>>(&found.ids)) {
     for (const std::string& id : *texts) all.push_back(std::stod(id));
     for (const auto& label : index.labels(*texts))
-      all.push_back(std::stod(std::get<std::string>(label.value())));
+      all.push_back(std::stod(std::get<std::string>(label.value_or(""))));
   } else {
     all.insert(all.end(), ids_of(found).begin(), ids_of(found).end());
   }

@@ -21,7 +21,7 @@
 #define __launch_bounds__(...)
 
 struct dim3 {
-  dim3(size_t x = 1) : x(static_cast<unsigned>(x)) {}  // NOLINT(*-explicit-constructor)
+  constexpr dim3(size_t x = 1) noexcept : x(static_cast<unsigned>(x)) {}
   unsigned x;
 };
 struct alignas(8) uint2 {

@@ -80,7 +80,9 @@ cudaError_t cudaFuncSetAttribute(const void* kernel, int /*which*/, int value) {
 
 cudaError_t cudaMalloc(void** data, size_t bytes) {
   int& left = device().successes_left;
-  if (left >= 0 && left-- == 0) return cudaErrorMemoryAllocation;
+  const bool fails = left == 0;
+  if (left >= 0) --left;
+  if (fails) return cudaErrorMemoryAllocation;
   auto memory = std::make_unique<Guarded>(bytes);
   *data = memory->data();
   device().allocations[*data] = std::move(memory);
