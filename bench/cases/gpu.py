@@ -141,7 +141,7 @@ def _step(settings: Settings, bits: float) -> Table:
     keys, values = _randn(2, batch, _KV_HEADS, tokens, _SIZE)
     caches = _caches(keys, values, bits)
     new = keys[:, :, :1], values[:, :, :1]
-    jobs = {
+    jobs: dict[str, Callable[[], object]] = {
         "rotaq attend": _captured(partial(cuda.attend, caches, queries)),
         "rotaq extend, no graph": partial(
             cuda.extend, [cache.copy() for cache in caches], queries, *new, check=False
@@ -176,7 +176,7 @@ def _generate(settings: Settings, bits: float) -> Table:
     model.eval()
 
     def read(cache: Any, chunk: int) -> None:
-        for some in ids[:, :-1].split(chunk, dim=1):
+        for some in torch.split(ids[:, :-1], chunk, dim=1):
             model(some, cache=cache, logits_to_keep=1)
         torch.cuda.synchronize()
 
@@ -217,7 +217,10 @@ def _search(settings: Settings, bits: float) -> Table:
     )
     for count in [settings.queries] if settings.queries else [1, 8, 16, 64]:
         queries = _randn(count, dim).half()
-        jobs = {"ours": partial(moved.search, queries, k), "theirs": partial(exact, queries)}
+        jobs: dict[str, Callable[[], object]] = {
+            "ours": partial(moved.search, queries, k),
+            "theirs": partial(exact, queries),
+        }
         times = _times({name: _captured(job) for name, job in jobs.items()}, settings.rounds)
         ours, theirs = times.values()
         found = (moved.search(queries, k)[1][:, None] == exact(queries)[:, :, None]).any(2)

@@ -23,7 +23,7 @@ Device = torch.device | str | int | None
 
 _native: Any = getattr(_core, "cuda", None)
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-_export = torch.utils.dlpack.to_dlpack
+_export = torch.utils.dlpack.to_dlpack  # type: ignore[attr-defined, unused-ignore]
 
 
 def is_available() -> bool:
@@ -60,7 +60,7 @@ def _floats(array: Any, device: torch.device, what: str) -> Tensor:
     if not isinstance(array, Tensor):
         if not hasattr(array, "__dlpack__"):
             raise TypeError(f"{what} must be an array on {device}, got {type(array).__name__}")
-        array = torch.from_dlpack(array)
+        array = torch.utils.dlpack.from_dlpack(array)
     if array.device != device:
         raise ValueError(f"{what} must be on {device}, got {array.device}")
     if array.is_complex():
@@ -74,7 +74,7 @@ def _rows(array: Any, device: torch.device, what: str) -> tuple[Any, torch.Size]
     tensor = _floats(array, device, what)
     if tensor.ndim not in (1, 2):
         raise ValueError(f"{what} must be a vector or a matrix, got {tensor.ndim} axes")
-    return _export(torch.atleast_2d(tensor)), tensor.shape[:-1]
+    return _export(tensor if tensor.ndim == 2 else tensor[None]), tensor.shape[:-1]
 
 
 class Quantizer:
@@ -287,7 +287,8 @@ def _attend(
     if sinks is not None:
         sinks = _export(torch.as_tensor(sinks, dtype=torch.float32, device=device).contiguous())
     if mask is not None:
-        mask = torch.atleast_2d(torch.as_tensor(mask, device=device))
+        mask = torch.as_tensor(mask, device=device)
+        mask = mask.reshape(1, -1) if mask.ndim < 2 else mask
         if mask.dtype != torch.bool:
             raise TypeError("cuda.KVCache: mask must hold booleans, true where a token is seen")
         mask = _export(mask.contiguous().view(torch.uint8))

@@ -1,10 +1,7 @@
 """Unmodified llama.cpp programs give the same probabilities with the plug-in as without."""
 
-import os
-import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -171,11 +168,10 @@ def test_a_bypass_is_reported(model, options, active):
 
 
 def test_a_plugin_for_another_ggml_is_refused(model, tmp_path, monkeypatch):
-    built = Path(os.environ["GGML_BACKEND_PATH"]).read_bytes()
-    version = re.search(rb"built for ggml ([0-9.]+) \(([^)]+)\)", built)
-    other = tmp_path / "libggml-rotaq.so"
-    other.write_bytes(built.replace(version[2], version[2][::-1]))
-    monkeypatch.setenv("GGML_BACKEND_PATH", str(other))
+    source = b'const char* ggml_commit(void) { return "another"; }'
+    shim = tmp_path / "another.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", shim], input=source, check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(shim))
     with pytest.raises(ChildProcessError, match="was built for ggml"), serving(model(), 4):
         pass
 

@@ -10,7 +10,7 @@ from rotaq import KVCache, cuda
 from rotaq.transformers.row import Row
 
 # All layers of a kind get the same mask, so each is looked at once.
-_verdicts = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_verdicts = WeakIdKeyDictionary()
 
 
 def on_gpu(tensor: Tensor) -> bool:

@@ -50,8 +50,11 @@ class Row:
         padding = np.concatenate([self.padding, len(self) + np.flatnonzero(~real)])
         seen = _without(padding, mask[real], len(self) + count)
         chosen = torch.from_numpy(real)
-        tokens = queries[:, chosen], keys[:, chosen], values[:, chosen]
-        stored = torch.as_tensor(self.cache.extend(*tokens, **seen, **options))
+        stored = torch.as_tensor(
+            self.cache.extend(
+                queries[:, chosen], keys[:, chosen], values[:, chosen], **seen, **options
+            )
+        )
         self.padding = padding
         out = stored.new_empty(len(queries), count, self.cache.value_dim)
         out[:, chosen] = stored
