@@ -21,7 +21,6 @@ namespace rotaq {
 class Index;
 
 namespace detail {
-struct BackEnd;
 class IndexCore;
 IndexCore& core_of(const Index& index);
 }  // namespace detail
@@ -142,7 +141,6 @@ class Index {
   static Index from_bytes(std::span<const uint8_t> bytes);
 
  private:
-  friend struct detail::BackEnd;
   friend detail::IndexCore& detail::core_of(const Index& index);
   explicit Index(std::unique_ptr<detail::IndexCore> core);
 

@@ -3,19 +3,10 @@
 
 #include "base/check.h"
 #include "base/parallel.h"
-#include "cuda/back_end.h"
 #include "cuda/checks.h"
 #include "cuda/kernels/search.h"
 #include "cuda/tables.h"
 #include "index/index_core.h"
-
-namespace rotaq::detail {
-
-std::shared_ptr<const Snapshot> BackEnd::snapshot(const Index& index) {
-  return index.core_->snapshot();
-}
-
-}  // namespace rotaq::detail
 
 namespace rotaq::detail::gpu {
 namespace {
@@ -132,7 +123,7 @@ namespace rotaq::cuda {
 namespace gpu = detail::gpu;
 
 Index::Index(const rotaq::Index& index, int device)
-    : searcher_(std::make_shared<gpu::Searcher>(*detail::BackEnd::snapshot(index), device)) {}
+    : searcher_(std::make_shared<gpu::Searcher>(*detail::core_of(index).snapshot(), device)) {}
 
 int Index::device() const { return searcher_->device; }
 size_t Index::dim() const { return searcher_->plan.codec.dim(); }
