@@ -45,8 +45,9 @@ def partitioned(dim: int, bits: float, count: int) -> Iterator[Peer]:
         yield Faiss("FAISS IVF RaBitQ FastScan", _ivf_rabitq(bits, count), 1, count)
     if bits in (1, 2, 4):
         yield Scann(int(bits), count)
-        recipe = f"IVF{count},{_fast_pq(dim, bits)}r"  # "r" encodes residuals
+        recipe = f"IVF{count},{_fast_pq(dim, bits)}"
         yield Faiss("FAISS IVF PQ FastScan", recipe, 4 // int(bits), count)
+        yield Faiss("FAISS IVF PQ FastScan, residuals", f"{recipe}r", 4 // int(bits), count)
     if bits == int(bits):
         yield Faiss("FAISS IVF EDEN", f"RR,IVF{count},EDEN{bits:g}", 1, count)
 
@@ -57,7 +58,9 @@ def reranking(dim: int, bits: float, count: int) -> Iterator[Peer]:
         yield Rabitqlib(32, 4 * count)
     if bits == int(bits):
         yield RefinedFaiss("FAISS IVF RaBitQ FastScan", _ivf_rabitq(bits, count), 1, count)
-    yield Scann(2, count, reorder=True)  # the width of its own guide
+    # These two at the width of their own guides.
+    yield RefinedFaiss("FAISS IVF PQ FastScan", f"IVF{count},{_fast_pq(dim, 2)}", 2, count)
+    yield Scann(2, count, reorder=True)
 
 
 def chosen(settings: Settings, peers: Iterable[Peer]) -> list[Peer]:

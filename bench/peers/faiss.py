@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from bench.peers.base import Peer
@@ -21,6 +22,11 @@ class Faiss(FaissIndex, Peer):
             if not hasattr(self, "lists"):
                 self.lists = self.inner()
             self.lists.nprobe = self.probes
+        # With residuals, PQ FastScan makes a table for each probe, and crashes past 2 GiB of them.
+        step = 100_000 // self.probes if self.recipe.endswith("fsr") else len(queries)
+        if len(queries) > step:
+            pieces = [queries[at : at + step] for at in range(0, len(queries), step)]
+            return np.concatenate([self.search(piece, k) for piece in pieces])
         return super().search(queries, k)
 
     def save(self, folder: Path) -> None:
@@ -33,7 +39,7 @@ class Faiss(FaissIndex, Peer):
 class RefinedFaiss(Faiss):
     """Reranks against a flat index of the float rows."""
 
-    shortlists = (2, 4)
+    shortlists = (2, 4, 10)
 
     def build(self, rows: Floats, metric: str) -> None:
         super().build(rows, metric)

@@ -110,11 +110,17 @@ void poll_interrupt() {
 }
 
 void run_on_threads(size_t threads, const std::function<void()>& work) {
-  if (threads <= 1) return work();
+  thread_local bool sharing = false;
+  if (threads <= 1 || sharing) return work();
+  const std::function<void()> share = [&work] {
+    const bool before = std::exchange(sharing, true);
+    work();
+    sharing = before;
+  };
   if (has_host_executor) {
-    if (const auto executor = std::atomic_load(&host_executor)) return (*executor)(threads, work);
+    if (const auto executor = std::atomic_load(&host_executor)) return (*executor)(threads, share);
   }
-  pool().run(threads, work);
+  pool().run(threads, share);
 }
 
 }  // namespace detail

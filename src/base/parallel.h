@@ -17,7 +17,7 @@ namespace rotaq::detail {
 void poll_interrupt();
 
 // Calls `work`, which must not throw, on up to `threads` threads at once and at least on one.
-// While another call holds the pool, the caller works alone.
+// Within such a call, or while another holds the pool, the caller works alone.
 void run_on_threads(size_t threads, const std::function<void()>& work);
 
 // Hands out task numbers in rising order, and stops at the first failure.

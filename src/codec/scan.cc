@@ -45,10 +45,10 @@ void split_digits(const float* values, size_t count, float gain, int8_t* high, i
 HWY_NOINLINE void prefetch_rows(const Run& run, const CodeRefs& codes, size_t first, size_t end) {
   const size_t slices = run.offset == 0 ? codes.slices : 0;
   for (size_t r = first; r < std::min(end, codes.rows.size()); ++r) {
-    for (size_t u = 0; u < slices; ++u) hwy::Prefetch(codes.rows[r].slices + u * kSliceStride);
+    for (size_t u = 0; u < slices; ++u) prefetch(codes.rows[r].slices + u * kSliceStride);
     const uint8_t* rest = codes.rows[r].rest + run.offset;
     prefetch(rest + slices * kUnitBytes, run.bytes() - slices * kUnitBytes);
-    hwy::Prefetch(rest + run.bytes() - 1);
+    prefetch(rest + run.bytes() - 1);
   }
 }
 
@@ -65,7 +65,7 @@ HWY_INLINE void multiply_rows(const Run& run, const RunQuery& query, const CodeR
   for (size_t unit = 0, units = run.units(); unit < units; ++unit) {
     constexpr size_t kRead = kFormat.width * kVectorBytes;
     unroll<ceil_div(kRead, kCacheLine)>([&](auto line) ROTAQ_INLINE_LAMBDA {
-      __builtin_prefetch(upcoming + unit * kRead + line * kCacheLine, 0, 2);
+      prefetch(upcoming + unit * kRead + line * kCacheLine);
     });
     reader.template read<kLevelDigits>(unit, [&](auto t, auto level_digit,
                                                  U8 bytes) ROTAQ_INLINE_LAMBDA {

@@ -67,8 +67,9 @@ class RowEncoder {
   void choose_centres(Strided<const float> rows, size_t count, RowFactors* factors) {
     const Router& router = snapshot_.centres->router();
     if (router.size() == 0) return;
-    bytes_.resize(count, router.origin().size());
-    for (size_t r = 0; r < count; ++r) bytes_.set(r, routing_gain(r), rows[r], router.origin());
+    bytes_.resize(count, router.dims());
+    for (size_t r = 0; r < count; ++r)
+      bytes_.set(r, routing_gain(r), rows[r], snapshot_.centres->anchor());
     std::array<Nearest, kEncodeRows> nearest{};
     router.nearest(bytes_, 0, count, nearest.data());
     for (size_t r = 0; r < count; ++r)

@@ -60,7 +60,9 @@ class Best {
 
  private:
   static constexpr auto better = [](const Hit& a, const Hit& b) {
-    return a.score != b.score ? a.score > b.score : a.place < b.place;
+    if (a.score == b.score) [[unlikely]]
+      return a.place < b.place;
+    return a.score > b.score;
   };
 
   void replace_worst(const Hit& hit) {

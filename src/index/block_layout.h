@@ -67,9 +67,10 @@ class BlockLayout {
   }
 
   // The place of a block's row within a slice. With this order, transposing a slice and widening
-  // its sums leaves the rows in their natural order, whatever the vector width.
+  // its sums leaves the rows in their natural order, whatever the vector width. Each 16 rows stay
+  // together, so a search can skip those that it does not want.
   [[nodiscard]] static constexpr size_t slot(size_t row) {
-    return row % 4 * 16 + row / 16 * 4 + row / 4 % 4;
+    return row / 16 * 16 + row % 4 * 4 + row / 4 % 4;
   }
 
   // In these, `blocks` is a segment's first block and `row` counts from there.
@@ -95,12 +96,12 @@ class BlockLayout {
 
   void prefetch_factors(const uint8_t* blocks, size_t row) const {
     const uint8_t* start = block(blocks, row);
-    for (size_t s = 0; s <= scale_count_; ++s) prefetch(scales(start, s) + row % kBlockRows, 1);
-    prefetch(centres(start) + row % kBlockRows, 1);
+    for (size_t s = 0; s <= scale_count_; ++s) prefetch(scales(start, s) + row % kBlockRows);
+    prefetch(centres(start) + row % kBlockRows);
   }
   void prefetch_code(const uint8_t* blocks, size_t row) const {
     const CodeRef ref = code(blocks, row);
-    for (size_t u = 0; u < slice_count_; ++u) prefetch(ref.slices + u * kSliceStride, 1);
+    for (size_t u = 0; u < slice_count_; ++u) prefetch(ref.slices + u * kSliceStride);
     prefetch(ref.rest + slice_count_ * kUnitBytes, rest_bytes_ + kCacheLine - 1);
   }
 

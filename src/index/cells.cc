@@ -10,6 +10,7 @@ namespace rotaq::detail {
 void Cells::write(ByteWriter& writer) const {
   writer.put_array(starts);
   writer.put_array(radii);
+  space.write(writer);
   centroids.write(writer);
 }
 
@@ -22,7 +23,8 @@ Cells Cells::read(ByteReader& reader, size_t rows, size_t rotated_dim) {
                     cells.starts.back() == rows && std::ranges::is_sorted(cells.starts) &&
                     std::isfinite(norm(cells.radii.data(), cells.size())),
                 "the bounds of its partitions");
-  cells.centroids = Router::read(reader, cells.size(), rotated_dim);
+  cells.space = Subspace::read(reader, rotated_dim);
+  cells.centroids = Router::read(reader, cells.size(), cells.space.size());
   return cells;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "index/router.h"
+#include "index/subspace.h"
 
 namespace rotaq::detail {
 
@@ -16,10 +17,11 @@ struct Cells {
 
   [[nodiscard]] size_t size() const { return radii.size(); }
   [[nodiscard]] size_t bytes() const {
-    return centroids.bytes() + size() * (sizeof(uint32_t) + sizeof(float));
+    return space.bytes() + centroids.bytes() + size() * (sizeof(uint32_t) + sizeof(float));
   }
 
-  Router centroids;              // A multiple of 64.
+  Subspace space;
+  Router centroids;              // In that space. A multiple of 64.
   std::vector<uint32_t> starts;  // Cell c is rows starts[c] to starts[c + 1] - 1.
   std::vector<float> radii;      // The root mean square distance of its rows from the centroid.
 };

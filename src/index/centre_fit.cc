@@ -122,7 +122,7 @@ class Proposal {
           window.decode(window.places().subspan(first, count), dims_, decoder,
                         [&](size_t r, const float* values) {
                           std::copy_n(values, dims_, row(first + r));
-                          bytes_.set(first + r, 1, values, centres_.router().origin());
+                          bytes_.set(first + r, 1, values, centres_.anchor());
                         });
           centres_.router().nearest(bytes_, first, count, &old_[first]);
         });
@@ -165,7 +165,7 @@ class Proposal {
   // The rows that each point wins, for the `keep` points that gain the most.
   std::vector<std::vector<uint32_t>> assign(const Buffer<float>& points, size_t count,
                                             size_t keep) {
-    const Router router({points.data(), dims_}, count, centres_.router().origin());
+    const Router router({points.data(), dims_}, count, dims_, centres_.anchor());
     parallel_ranges(old_.size(), 4 * kRange, [&](size_t first, size_t rows) {
       router.nearest(bytes_, first, rows, &new_[first]);
     });
@@ -237,6 +237,11 @@ uint64_t next_fit(const Snapshot& snapshot) {
   const uint64_t step =
       std::clamp<uint64_t>(std::bit_floor(snapshot.size()) / 2, kSecondFit, 32768);
   return (rows_encoded / step + 1) * step;
+}
+
+size_t rows_awaiting_fit(const Snapshot& snapshot) {
+  if (!snapshot.schema->options.center) return 0;
+  return kFitRows - std::min<uint64_t>(kFitRows, next_fit(snapshot) - snapshot.rows_encoded);
 }
 
 void found_centres(Snapshot& snapshot, const float* row) {

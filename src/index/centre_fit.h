@@ -16,6 +16,8 @@ inline constexpr size_t kFitRows = 4096;
 
 // The least count above Snapshot::rows_encoded at which `fit_centres` is due.
 uint64_t next_fit(const Snapshot& snapshot);
+// How many of the present rows that fit will look at.
+size_t rows_awaiting_fit(const Snapshot& snapshot);
 
 // Makes the first row, rotated and at the length that Centres::router takes, the first centre.
 void found_centres(Snapshot& snapshot, const float* row);

@@ -97,7 +97,7 @@ void Centres::rebuild_router() {
   const size_t dims = route_dims();
   Buffer<float> points(size() * dims);
   for (size_t c = 1; c < size(); ++c) position(c, dims, &points[(c - 1) * dims]);
-  router_ = Router({points.data(), dims}, size() - 1, anchor().first(dims));
+  router_ = Router({points.data(), dims}, size() - 1, dims, anchor_);
 }
 
 void Centres::position(size_t centre, size_t dims, float* out) const {

@@ -37,8 +37,8 @@ class Centres {
   [[nodiscard]] size_t bytes() const;
   [[nodiscard]] bool affine() const { return metric_ == Metric::l2; }
   [[nodiscard]] std::span<const float> anchor() const { return anchor_; }
-  // Chooses among the centres from 1 on, by the first `route_dims()` coordinates. For inner
-  // product, it takes rows at length 1.
+  // Chooses among the centres from 1 on, by the first `route_dims()` coordinates and from the
+  // anchor. For inner product, it takes rows at length 1.
   [[nodiscard]] const Router& router() const { return router_; }
   [[nodiscard]] size_t route_dims() const;
 

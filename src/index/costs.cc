@@ -10,9 +10,9 @@ Costs::Costs(const Snapshot& snapshot, size_t queries) {
   const BlockLayout& layout = snapshot.layout();
   const double share = 1 / static_cast<double>(queries);
   const auto counted = static_cast<double>(counted_slices(layout));
-  kernel = static_cast<double>(queries) >= 3 + 0.2 * counted ? kCounts : kTables;
+  kernel = static_cast<double>(queries) >= 3 + 0.2 * counted ? kCounts : kWeights;
   // Tiles of more than five slices leave the first cache.
-  per_depth = kernel == kTables ? 1.2 + 0.5 * share : counted > 5 ? 0.2 : 0.15;
+  per_depth = kernel == kWeights ? 0.4 + 0.5 * share : counted > 5 ? 0.2 : 0.15;
 
   const auto units = static_cast<double>(snapshot.codec().rotated_dim()) / kUnit;
   const double streamed =

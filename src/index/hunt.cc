@@ -17,8 +17,9 @@ void Hunt::reset(const Target& target, size_t capacity, std::atomic<float>& shar
   shared_ = &shared;
   best_.reset(capacity, shared.load(std::memory_order_relaxed));
   pending_.clear();
+  haste_ = 0;
   waiting_ = tidy_at_ = rows_seen_ = digest_at_ = signs_from_ = 0;
-  for (const SignKernel kernel : {kTables, kCounts}) {
+  for (const SignKernel kernel : {kWeights, kCounts}) {
     const std::vector<Bound>& bounds = target.sign_bounds(kernel);
     dials_[kernel] = {bounds.size(),
                       target.signs(kernel),

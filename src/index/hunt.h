@@ -26,16 +26,23 @@ class Hunt {
   [[nodiscard]] size_t rows_seen() const { return rows_seen_; }
   [[nodiscard]] size_t new_candidates() const { return pending_.size() - waiting_; }
 
+  // From now on, bounds from signs give up this share of their margin.
+  void hasten(float share) { haste_ = share; }
   // Whether the next rows should go through this kernel.
   [[nodiscard]] bool wants(SignKernel kernel) const {
     return dials_[kernel].depth > 0 && rows_seen_ >= signs_from_;
   }
   [[nodiscard]] Sieve sign_sieve(SignKernel kernel) {
     const Dial& dial = dials_[kernel];
-    return {dial.query, dial.depth, dial.bounds, centres_, best_.threshold(), &pending_};
+    return {dial.query,
+            static_cast<uint32_t>(dial.depth),
+            dial.bounds[dial.depth - 1].hasty(haste_),
+            centres_,
+            best_.threshold(),
+            &pending_};
   }
   [[nodiscard]] Sieve panel_sieve() {
-    return {nullptr, 0, target_->panel_bounds(), centres_, best_.threshold(), &pending_};
+    return {target_->panel_bounds(), 0, {}, centres_, best_.threshold(), &pending_};
   }
 
   // Follows each step of a sweep over `rows` rows, and digests when enough has gathered.
@@ -74,6 +81,7 @@ class Hunt {
   size_t rows_seen_ = 0;
   size_t digest_at_ = 0;
   size_t signs_from_ = 0;
+  float haste_ = 0;
   const float* centres_ = nullptr;
   Best best_;
   std::array<Dial, kSignKernels> dials_;

@@ -135,9 +135,9 @@ void KeyColumn::find_all(const Keys& keys, size_t count, uint32_t* positions) co
     const std::lock_guard lock(mutex_);
     map_keys(count);
     std::array<uint32_t*, kOverlap> homes{};
-    for (size_t i = 0; i < size; ++i) prefetch(homes[i] = home_of(view_of(keys, first + i)), 1);
+    for (size_t i = 0; i < size; ++i) prefetch(homes[i] = home_of(view_of(keys, first + i)));
     for (size_t i = 0; i < size; ++i) {
-      if (*homes[i] != 0) prefetch(values_->read() + (*homes[i] - 1) * value_bytes(form_), 1);
+      if (*homes[i] != 0) prefetch(values_->read() + (*homes[i] - 1) * value_bytes(form_));
     }
     for (size_t i = 0; i < size; ++i) {
       positions[first + i] = mapped_position(view_of(keys, first + i), homes[i], count);
@@ -165,7 +165,7 @@ void KeyColumn::map_keys(size_t count) const {
     slots_ = std::move(larger);
   }
   for (; mapped_ < count; ++mapped_) {
-    if (mapped_ + kOverlap < count) prefetch(home_of((*this)[mapped_ + kOverlap]), 1);
+    if (mapped_ + kOverlap < count) prefetch(home_of((*this)[mapped_ + kOverlap]));
     uint32_t& slot = slot_of((*this)[mapped_], home_of((*this)[mapped_]));
     if (slot != 0 && slot <= mapped_) {
       if (earlier_.size() == 0) earlier_ = Pages(capacity_ * sizeof(uint32_t));

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/parallel.h"
+#include "index/grouping.h"
 
 namespace rotaq::detail {
 namespace {
@@ -17,6 +18,15 @@ float deviations_for(double effort) {
   return static_cast<float>(std::clamp(kDeviations + 0.4 * std::log(effort), 0.5, 8.0));
 }
 
+// How many of the sign kernels a party prepares for. Counts cost each query some time whatever the
+// rows, and in that time a small index is multiplied whole.
+size_t sign_kernels_for(const Quest& quest, size_t queries) {
+  constexpr double kCyclesToCount = 65'000;
+  const Costs costs(quest.snapshot, queries);
+  const bool small = static_cast<double>(quest.filter.count()) * costs.in_order < kCyclesToCount;
+  return quest.options.exhaustive || (small && costs.kernel == kCounts) ? 0 : costs.kernel + 1;
+}
+
 // Fewer rows than this are quicker to score than to choose among.
 constexpr size_t kMinProbedRows = 4096;
 
@@ -26,7 +36,10 @@ Party::Party(const Quest& quest, size_t lanes)
     : quest_(quest),
       cells_(quest.snapshot),
       probing_(cells_.size() > 0 && !quest.options.exhaustive &&
-               quest.filter.count() > kMinProbedRows) {
+               quest.filter.count() > kMinProbedRows),
+      deviations_(deviations_for(quest.options.effort)),
+      most_deviations_(probing_ && !cells_.tiled() ? std::max(deviations_ + 0.5F, 2.5F)
+                                                   : deviations_) {
   lanes_.reserve(lanes);
   while (lanes_.size() < lanes) lanes_.push_back({{quest.snapshot, quest.filter}, {}, {}});
 }
@@ -35,14 +48,13 @@ void Party::prepare(Intake& queries, size_t first) {
   const Snapshot& snapshot = quest_.snapshot;
   targets_.resize(count_);
   thresholds_.resize(count_);
-  const size_t kernels = quest_.options.exhaustive ? 0 : Costs(snapshot, count_).kernel + 1;
+  const size_t kernels = sign_kernels_for(quest_, count_);
   for (size_t done = 0; done < count_; done += kEncodeRows) {
     const size_t count = std::min(kEncodeRows, count_ - done);
     const Strided<float> rotated = queries.rotate(first + done, count);
     for (size_t r = 0; r < count; ++r) {
       Target& target = targets_[done + r];
-      target.assign(snapshot, rotated[r], queries.length(r), deviations_for(quest_.options.effort),
-                    kernels);
+      target.assign(snapshot, rotated[r], queries.length(r), most_deviations_, kernels);
       thresholds_[done + r] = quest_.threshold ? target.floor_for(*quest_.threshold)
                                                : -std::numeric_limits<float>::infinity();
     }
@@ -73,12 +85,10 @@ void Party::run(Intake& queries, size_t first, size_t count) {
   count_ = count;
   prepare(queries, first);
   // The likeliest cells come first, since they set a high threshold for all the rest.
-  if (probing_ && add_cells()) run_jobs();
-  if (probing_) add_cells();
+  while (probing_ && add_cells()) run_jobs();
+  for (size_t q = 0; q < count_; ++q) set_caution(q, 0);
   add_segments(probing_ ? cells_.segments() : 0);
-  do {
-    run_jobs();
-  } while (probing_ && add_cells());
+  run_jobs();
   on_each_lane([](Lane& lane) {
     for (Hunt& hunt : lane.hunts) hunt.finish(lane.sweeper.scorer());
   });
@@ -101,8 +111,13 @@ void Party::add_job(Range range, std::span<const uint32_t> members) {
     } else if (last->rows >= longest) {
       last = &jobs_.emplace_back(Job{ranges_.size(), 0, last->first_member, last->members, 0});
     }
-    ranges_.push_back({range.segment, range.first, end});
-    ++last->ranges;
+    if (last->ranges > 0 && ranges_.back().segment == range.segment &&
+        ranges_.back().end == range.first) {
+      ranges_.back().end = end;
+    } else {
+      ranges_.push_back({range.segment, range.first, end});
+      ++last->ranges;
+    }
     last->rows += end - range.first;
     range.first = end;
   }
@@ -116,24 +131,34 @@ void Party::add_segments(size_t first) {
   }
 }
 
+void Party::set_caution(size_t q, double caution) {
+  const double deviations = deviations_ + caution;
+  const auto haste = static_cast<float>(std::clamp(1 - deviations / most_deviations_, 0.0, 1.0));
+  for (Lane& lane : lanes_) lane.hunts[q].hasten(haste);
+}
+
 bool Party::add_cells() {
-  std::vector<std::span<const uint32_t>> chosen(count_);
-  std::vector<uint32_t> starts(cells_.size() + 2);
-  for (size_t q = 0; q < count_; ++q) {
-    chosen[q] = probes_[q].next(cells_, lanes_.front().hunts[q].best());
-    for (const uint32_t cell : chosen[q]) ++starts[cell + 2];
-  }
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  std::vector<uint32_t> visitors(starts.back());
+  std::vector<uint32_t> cells;
+  std::vector<uint32_t> visitors;
   for (uint32_t q = 0; q < count_; ++q) {
-    for (const uint32_t cell : chosen[q]) visitors[starts[cell + 1]++] = q;
+    const std::span<const uint32_t> chosen =
+        probes_[q].next(cells_, lanes_.front().hunts[q].best());
+    set_caution(q, probes_[q].caution());
+    cells.insert(cells.end(), chosen.begin(), chosen.end());
+    visitors.resize(cells.size(), q);
   }
+  if (count_ == 1) {
+    for (const uint32_t cell : cells) add_job(cells_.range(cell), {visitors.data(), 1});
+    return !cells.empty();
+  }
+  const Grouping visits(cells.size(), cells_.size(), [&](size_t i) { return cells[i]; });
+  visitors = visits.arrange<uint32_t>(visitors);
   for (uint32_t cell = 0; cell < cells_.size(); ++cell) {
-    if (starts[cell] == starts[cell + 1]) continue;
+    if (visits[cell].empty()) continue;
     add_job(cells_.range(cell),
-            std::span(visitors).subspan(starts[cell], starts[cell + 1] - starts[cell]));
+            std::span(visitors).subspan(visits.starts[cell], visits[cell].size()));
   }
-  return !visitors.empty();
+  return !cells.empty();
 }
 
 void Party::run_jobs() {

@@ -54,6 +54,7 @@ class Party {
   };
 
   void prepare(Intake& queries, size_t first);
+  void set_caution(size_t q, double caution);
   void add_job(Range range, std::span<const uint32_t> members);
   void add_segments(size_t first);
   // Returns whether any query wants more cells.
@@ -66,6 +67,8 @@ class Party {
   const Quest& quest_;
   CellMap cells_;
   bool probing_;
+  float deviations_;       // The usual margin of a bound,
+  float most_deviations_;  // and that in the first cells.
   size_t count_ = 0;
   std::vector<Target> targets_;
   std::deque<std::atomic<float>> thresholds_;

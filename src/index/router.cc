@@ -5,7 +5,6 @@
 #include <cmath>
 #include <limits>
 
-#include "rotaq/options.h"
 #include "simd/floats.h"
 #include "simd/isa.h"
 
@@ -89,55 +88,89 @@ void ByteRows::set(size_t r, float gain, const float* values, std::span<const fl
   weights_[r] = {row, sum_bytes(row, dims_)};
 }
 
-Router::Router(Strided<const float> points, size_t count, std::span<const float> origin)
+ByteRows ByteRows::select(std::span<const uint32_t> rows) const {
+  ByteRows selected;
+  selected.dims_ = dims_;
+  selected.weights_.resize(rows.size());
+  selected.gains_.resize(rows.size());
+  for (size_t i = 0; i < rows.size(); ++i) {
+    selected.weights_[i] = weights_[rows[i]];
+    selected.gains_[i] = gains_[rows[i]];
+  }
+  return selected;
+}
+
+void ByteRows::mean(std::span<const uint32_t> rows, float* out) const {
+  constexpr size_t kAhead = 6;
+  std::fill_n(out, dims_, 0.0F);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (i + kAhead < rows.size()) prefetch(weights_[rows[i + kAhead]].values, dims_);
+    const float gain = gains_[rows[i]] / static_cast<float>(rows.size());
+    combine(1, out, gain, weights_[rows[i]].values, dims_, out);
+  }
+}
+
+Router::Router(size_t count, size_t dims)
     : count_(count),
-      origin_(origin.begin(), origin.end()),
+      dims_(dims),
       panels_(round_up(count, kPanelRows) * depth(), 128),
       gains_(round_up(count, kPanelRows), 0.0F),
-      half_squares_(gains_.size(), kFar) {
+      half_squares_(gains_.size(), kFar) {}
+
+Router::Router(Strided<const float> points, size_t count, size_t dims,
+               std::span<const float> origin)
+    : Router(count, dims) {
   std::vector<int8_t> bytes(depth());
   for (size_t p = 0; p < count; ++p) {
-    gains_[p] = round_difference(1, points[p], origin, origin.size(), 127, bytes.data());
-    uint8_t* panel = &panels_[p / kPanelRows * kPanelRows * depth()];
+    gains_[p] = round_difference(1, points[p], origin, dims, 127, bytes.data());
+    uint8_t* to = &panels_[offset(p, 0)];
     int32_t square = 0;
     for (size_t i = 0; i < depth(); i += 4) {
-      store_unaligned(panel + panel_offset(p % kPanelRows, i),
-                      load_unaligned<uint32_t>(&bytes[i]) ^ 0x80808080U);
+      store_unaligned(to + panel_offset(0, i), load_unaligned<uint32_t>(&bytes[i]) ^ 0x80808080U);
       for (size_t j = i; j < i + 4; ++j) square += bytes[j] * bytes[j];
     }
     half_squares_[p] = gains_[p] * gains_[p] * static_cast<float>(square) / 2;
   }
 }
 
+Router Router::select(std::span<const uint32_t> points) const {
+  Router selected(points.size(), dims_);
+  for (size_t p = 0; p < points.size(); ++p) {
+    selected.gains_[p] = gains_[points[p]];
+    selected.half_squares_[p] = half_squares_[points[p]];
+    const uint8_t* from = &panels_[offset(points[p], 0)];
+    uint8_t* to = &selected.panels_[offset(p, 0)];
+    for (size_t at = 0, end = panel_offset(0, depth()); at < end; at += panel_offset(0, 4)) {
+      store_unaligned(to + at, load_unaligned<uint32_t>(from + at));
+    }
+  }
+  return selected;
+}
+
 void Router::write(ByteWriter& writer) const {
-  writer.put_array(origin_);
   writer.put_array(panels_);
   writer.put_array(gains_);
   writer.put_array(half_squares_);
 }
 
-Router Router::read(ByteReader& reader, size_t count, size_t max_dims) {
+Router Router::read(ByteReader& reader, size_t count, size_t dims) {
   Router router;
   router.count_ = count;
-  router.origin_ = reader.get_array<std::vector<float>>();
+  router.dims_ = dims;
   router.panels_ = reader.get_array<Buffer<uint8_t>>();
   router.gains_ = reader.get_array<Buffer<float>>();
   router.half_squares_ = reader.get_array<Buffer<float>>();
   const size_t padded = round_up(count, kPanelRows);
-  const size_t dims = router.origin_.size();
-  reader.expect(dims > 0 && dims <= max_dims && router.panels_.size() == padded * router.depth() &&
+  reader.expect(router.panels_.size() == padded * router.depth() &&
                     router.gains_.size() == padded && router.half_squares_.size() == padded,
                 "the size of its partitions' table");
-  reader.expect(norm(router.origin_.data(), dims) <= 100 * kMaxNorm &&
-                    std::isfinite(norm(router.gains_.data(), padded)) &&
+  reader.expect(std::isfinite(norm(router.gains_.data(), padded)) &&
                     std::isfinite(norm(router.half_squares_.data(), padded)),
                 "a partition's position");
   return router;
 }
 
-size_t Router::bytes() const {
-  return panels_.size() + (origin_.size() + 2 * gains_.size()) * sizeof(float);
-}
+size_t Router::bytes() const { return panels_.size() + 2 * gains_.size() * sizeof(float); }
 
 // Calls use(sums, r, step, point) for the rows from first + r, and the panel from `point`.
 template <class Use>
@@ -162,8 +195,8 @@ void Router::nearest(const ByteRows& rows, size_t first, size_t count, Nearest* 
   });
 }
 
-void Router::products(const ByteRows& rows, size_t count, Strided<float> out) const {
-  for_sums(rows, 0, count, [&](const int32_t* sums, size_t r, size_t step, size_t point) {
+void Router::products(const ByteRows& rows, Strided<float> out) const {
+  for_sums(rows, 0, rows.size(), [&](const int32_t* sums, size_t r, size_t step, size_t point) {
     ROTAQ_DISPATCH(scale_sums)
     (sums, rows.gains() + r, step, &gains_[point], out.rows_from(r).columns_from(point));
   });

@@ -24,13 +24,13 @@ size_t lanes_for(const Quest& quest, size_t queries) {
   return lanes < std::min(queries, num_threads()) ? 1 : lanes;
 }
 
-// Larger parties share more of each read. They are larger still where each query visits only some
-// cells, but their results must fit in memory.
+// Larger parties share more of each read, which counts most where each query visits only some
+// cells. But the queries must fit in memory, and their best rows in the cache.
 size_t party_size(const Quest& quest, size_t queries) {
-  constexpr size_t kFlat = 256;
-  const size_t largest =
-      std::clamp<size_t>((size_t{1} << 22) / quest.snapshot.codec().rotated_dim(), 16,
-                         quest.snapshot.partitioned() ? 1024 : kFlat);
+  const size_t most = quest.snapshot.partitioned() ? 1024 : 256;
+  const size_t by_hits = quest.threshold ? most : std::max<size_t>(65536 / quest.k, 64);
+  const size_t by_memory = (size_t{1} << 22) / quest.snapshot.codec().rotated_dim();
+  const size_t largest = std::clamp<size_t>(std::min(by_hits, by_memory), 16, most);
   const size_t parties = round_up(ceil_div(queries, largest), num_threads());
   return std::max<size_t>(1, ceil_div(queries, std::max<size_t>(parties, 1)));
 }

@@ -20,11 +20,12 @@ void replace_from(size_t first, std::vector<Segment> replacements, std::vector<S
 }
 
 // Makes equal pieces of at most `piece_rows` from the segments from `first` on. The newest rows
-// stay in their order, for the next fit of centres.
+// stay in their order, if the next fit of centres will look at them.
 void rebuild_from(size_t first, size_t piece_rows,
                   Segment (*build)(const Snapshot&, std::span<const Place>), Snapshot& snapshot) {
   const std::vector<Place> all = snapshot.live_places(first, snapshot.segments.size());
-  const std::span<const Place> older = std::span(all).first(all.size() - kFitRows);
+  const size_t newest = rows_awaiting_fit(snapshot);
+  const std::span<const Place> older = std::span(all).first(all.size() - newest);
   const size_t pieces = ceil_div(older.size(), piece_rows);
   std::vector<Segment> replacements;
   for (size_t piece = 0; piece < pieces; ++piece) {
@@ -32,7 +33,7 @@ void rebuild_from(size_t first, size_t piece_rows,
     const size_t end = (piece + 1) * older.size() / pieces;
     replacements.push_back(build(snapshot, older.subspan(begin, end - begin)));
   }
-  replacements.push_back(gather(snapshot, std::span(all).last(kFitRows)));
+  if (newest > 0) replacements.push_back(gather(snapshot, std::span(all).last(newest)));
   replace_from(first, std::move(replacements), snapshot.segments);
 }
 
@@ -44,6 +45,14 @@ void partition_flat(Snapshot& snapshot, size_t first, size_t rows, const SettleL
   }
   rebuild_from(first, limits.segment_rows, partition, snapshot);
   release_free_memory();
+}
+
+// The longer the rows, the smaller the share of their signs that rules most of them out, and the
+// later partitions pay for the time that they take to form.
+size_t least_partitioned(const Snapshot& snapshot, const SettleLimits& limits) {
+  constexpr size_t kLongRow = 1536;
+  return limits.partition_rows *
+         std::clamp(snapshot.codec().rotated_dim(), kLongRow / 4, kLongRow) / kLongRow;
 }
 
 // The order serves the sign kernels, and says nothing unless there are several centres.
@@ -92,7 +101,7 @@ void settle(Snapshot& snapshot, const SettleLimits& limits) {
   const auto [first_flat, flat_rows] = last_run(segments, [](auto& s) { return !s.cells; });
   const auto [first_unsorted, unsorted_rows] =
       last_run(segments, [](auto& s) { return !s.cells && !s.sorted; });
-  if (flat_rows >= kFitRows + limits.partition_rows / (first_flat == 0 ? 1 : 4)) {
+  if (flat_rows >= kFitRows + least_partitioned(snapshot, limits) / (first_flat == 0 ? 1 : 4)) {
     partition_flat(snapshot, first_flat, flat_rows, limits);
   } else if (unsorted_rows >= kFitRows + limits.sort_rows && sorting_pays(snapshot)) {
     sort_flat(snapshot, first_unsorted, limits);

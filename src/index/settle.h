@@ -9,7 +9,8 @@ namespace rotaq::detail {
 struct SettleLimits {
   // In an index without partitions, rows are sorted by centre when there are this many.
   size_t sort_rows = size_t{1} << 15;
-  // Flat rows are partitioned when there are this many, or a quarter of it once some are.
+  // Flat rows are partitioned when there are this many, or a quarter of it once some are. For short
+  // rows, down to a quarter of either.
   size_t partition_rows = size_t{1} << 17;
   // No partitioned segment grows past this, which keeps the time to build one linear.
   size_t segment_rows = size_t{1} << 22;

@@ -1,4 +1,4 @@
-// What the sieves' kernels share: the way into a block's signs, and the way out to candidates.
+// What the sieves' kernels share: where a block's signs lie, and the way out to candidates.
 
 #if defined(ROTAQ_INDEX_SIEVE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef ROTAQ_INDEX_SIEVE_INL_H
@@ -50,21 +50,20 @@ class Factors {
   // the threshold.
   template <class Product>
   HWY_INLINE void sift(const BlockRef& block, size_t page, size_t column, const Sieve& sieve,
-                       float margin, const Product& product) const {
+                       const Product& product) const {
     const size_t first = column * kFloats;
     const float* terms = layout_.terms(block.data) + first;
-    const auto centres = [&](size_t t) ROTAQ_INLINE_LAMBDA {
+    I32 centres[4];
+    unroll<4>([&](auto t) ROTAQ_INLINE_LAMBDA {
       const uint16_t* numbers = layout_.centres(block.data) + first + 16 * t;
-      return hn::PromoteTo(kI32, hn::Load(kNarrow<uint16_t>, numbers));
-    };
+      centres[t] = hn::PromoteTo(kI32, hn::Load(kNarrow<uint16_t>, numbers));
+    });
     F32 bounds[4];
     if (page != kScattered) {
       const F32 entries = hn::Load(kF32, sieve.centres + page);
-      unroll<4>([&](auto t) ROTAQ_INLINE_LAMBDA { bounds[t] = lookup_lanes(entries, centres(t)); });
+      unroll<4>([&](auto t) ROTAQ_INLINE_LAMBDA { bounds[t] = lookup_lanes(entries, centres[t]); });
     } else {
-      unroll<4>([&](auto t) ROTAQ_INLINE_LAMBDA {
-        bounds[t] = lookup_floats(sieve.centres, centres_, centres(t));
-      });
+      lookup_floats(sieve.centres, centres_, centres, bounds);
     }
     unroll<4>([&](auto t) ROTAQ_INLINE_LAMBDA {
       const F32 term = hn::Load(kF32, terms + 16 * t);
@@ -82,14 +81,14 @@ class Factors {
       hn::Store(bounds[t], kF32, stored + first + 16 * t);
       passed |= mask_bits(hn::Ge(bounds[t], threshold)) << (first + 16 * t);
     });
-    pass(block, passed & block.mask, stored, margin, *sieve.passed);
+    pass(block, passed & block.mask, stored, sieve.bound.margin, *sieve.passed);
   }
 
   // The same for bounds on the products with the levels alone, given by levels(t).
   template <class Levels>
   HWY_INLINE void sift_signs(const BlockRef& block, size_t page, size_t column, const Sieve& sieve,
-                             float margin, const Levels& levels) const {
-    sift(block, page, column, sieve, margin, [&](auto t, size_t row) ROTAQ_INLINE_LAMBDA {
+                             const Levels& levels) const {
+    sift(block, page, column, sieve, [&](auto t, size_t row) ROTAQ_INLINE_LAMBDA {
       return hn::Mul(hn::Load(kF32, BlockLayout::scales(block.data, 0) + row), levels(t));
     });
   }
@@ -101,8 +100,7 @@ class Factors {
       const auto row = static_cast<uint32_t>(std::countr_zero(rows));
       Candidate& candidate = passed.emplace_back();
       candidate.bound = bounds[row];
-      candidate.estimate =
-          bounds[row] - margin * static_cast<float>(1.0) * BlockLayout::scales(block.data, 0)[row];
+      candidate.estimate = bounds[row] - margin * BlockLayout::scales(block.data, 0)[row];
       candidate.place = {block.first.segment, block.first.row + row};
     }
   }
@@ -112,54 +110,31 @@ class Factors {
   bool affine_;
 };
 
-// Reads the blocks' signs, and asks memory for those of a later block meanwhile.
-class SignReader {
- public:
-  SignReader(const Snapshot& snapshot, std::span<const BlockRef> blocks)
-      : blocks_(blocks), slices_at_(snapshot.layout().slices_at()) {
-    const Format format = snapshot.codec().runs().front().format();
-    from_path_ = format.trellis && format.width == 1;
-  }
+// A quarter is 16 of a block's rows, whose signs lie together in each slice.
+inline constexpr size_t kQuarterBytes = 16 * kUnitBytes;
 
-  // Turns to block b, of which `units` slices will be read.
-  HWY_INLINE void open(size_t b, size_t units) {
-    const uint8_t* later = blocks_[std::min(b + 1 + 6 / units, blocks_.size() - 1)].data;
-    prefetch(later, slices_at_);
-    slices_ = blocks_[b].data + slices_at_;
-    upcoming_ = later + slices_at_;
-  }
+HWY_INLINE bool wants_quarter(const BlockRef& block, size_t t) {
+  return (block.mask >> (16 * t) & 0xFFFF) != 0;
+}
 
-  // Byte i of v[j] becomes the signs 8j to 8j + 7 of this unit, for the column's row i. At one bit
-  // the trellis stores its path alone, and the signs are the subsets' high bits.
-  HWY_INLINE void read(size_t column, size_t unit, U8 (&v)[kUnitBytes]) const {
-    const uint8_t* slice = slices_ + unit * kSliceStride + column * kVectorBytes;
-    unroll<kUnitBytes>([&](auto i)
-                           ROTAQ_INLINE_LAMBDA { v[i] = hn::Load(kU8, slice + i * kCacheLine); });
-    if (from_path_) {
-      unroll<kUnitBytes>([&](auto i) ROTAQ_INLINE_LAMBDA {
-        const U8 earlier =
-            unit > 0 ? hn::Load(kU8, slice + i * kCacheLine - kSliceStride) : hn::Zero(kU8);
-        U8 low;
-        subset_planes(v[i], earlier, v[i], low);
-      });
-    }
-    interleave<4>(v);
-  }
+// The block to ask memory for while reading `units` slices of block b.
+HWY_INLINE const BlockRef& block_to_fetch(std::span<const BlockRef> blocks, size_t b,
+                                          size_t units) {
+  return blocks[std::min(b + 1 + 8 / units, blocks.size() - 1)];
+}
 
-  // To be called with each j of each `read`, spread over the work.
-  HWY_INLINE void fetch(size_t column, size_t unit, size_t j) const {
-    if (j % kColumns != 0) return;
-    hwy::Prefetch(upcoming_ + unit * kSliceStride +
-                  (column * kUnitBytes + j) / kColumns * kCacheLine);
-  }
+// At one bit the trellis stores its path alone, and the signs are the subsets' high bits.
+HWY_INLINE bool stores_path(const Snapshot& snapshot) {
+  const Format format = snapshot.codec().runs().front().format();
+  return format.trellis && format.width == 1;
+}
 
- private:
-  std::span<const BlockRef> blocks_;
-  size_t slices_at_;
-  bool from_path_;
-  const uint8_t* slices_ = nullptr;
-  const uint8_t* upcoming_ = nullptr;
-};
+HWY_INLINE U8 signs_of_path(U8 path, U8 earlier) {
+  U8 high;
+  U8 low;
+  subset_planes(path, earlier, high, low);
+  return high;
+}
 
 }  // namespace rotaq::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -32,6 +32,12 @@ struct Candidate {
 // From a kernel's integer sum to a bound on <query, levels>: gain * sum + offset. That is `margin`
 // above the estimate.
 struct Bound {
+  // With this share of the margin given up.
+  [[nodiscard]] Bound hasty(float share) const {
+    const float cut = share * margin;
+    return {gain, offset - cut, margin - cut, steep_gain, steep_offset - cut};
+  }
+
   float gain = 0;
   float offset = 0;
   float margin = 0;
@@ -40,14 +46,21 @@ struct Bound {
   float steep_offset = 0;
 };
 
-// A sign table gives, for each pattern of four signs, their sum with the query in five bits. So
-// eight entries add up within a byte.
-inline constexpr size_t kTableBytesPerUnit = kUnit / 4 * 16;
-inline constexpr float kTableMiddle = 15.5F;
+// A slice's coordinates of a query, rounded to the integers w from -3 to 3: a bit for each.
+struct SliceWeights {
+  uint64_t negative[2];
+  uint64_t ones[2];  // The two bits of |w|.
+  uint64_t twos[2];
+};
 
-// Writes the tables of whole units: kTableMiddle + gain * (+-q0 +-q1 +-q2 +-q3), rounded. Returns
-// the gain.
-float fill_sign_tables(const float* query, size_t units, uint8_t* tables);
+struct WeightTotals {
+  float along;  // Of w q.
+  int sum;      // Of |w|.
+  int squares;
+};
+
+// Rounds kUnit values to multiples of `step`.
+WeightTotals round_to_weights(const float* query, float step, SliceWeights& weights);
 
 // Counts go over this many blocks at once.
 inline constexpr size_t kTileBlocks = 8;
@@ -62,9 +75,9 @@ constexpr size_t count_shift(size_t groups) { return std::bit_width(groups / 8);
 
 // One query, as a kernel sees it.
 struct Sieve {
-  const void* query;     // Its sign tables or its picks,
-  size_t depth;          // and how many slices or groups of those to use.
-  const Bound* bounds;   // By the depth less one, or for sift_sums by run.
+  const void* query;     // Its weights, its picks or, for sift_sums, a Bound for each run.
+  uint32_t depth;        // How many slices or groups of those to use,
+  Bound bound;           // and the bound that they give.
   const float* centres;  // See Centres::fill_table and lookup_floats.
   float threshold;
   std::vector<Candidate>* passed;
@@ -73,10 +86,10 @@ struct Sieve {
 // These two take bounds from the rows' signs. They sift the first `count` blocks, and prefetch from
 // the others.
 //
-// Tables suit a few queries.
-void sift_by_tables(const Snapshot& snapshot, std::span<const BlockRef> blocks, size_t count,
-                    std::span<const Sieve> sieves);
-// Counts take longer to set up, and then a fifth of the time for each query.
+// Weights suit a few queries.
+void sift_by_weights(const Snapshot& snapshot, std::span<const BlockRef> blocks, size_t count,
+                     std::span<const Sieve> sieves);
+// Counts take longer to set up, and then a third of the time for each query.
 void sift_by_counts(const Snapshot& snapshot, std::span<const BlockRef> blocks, size_t count,
                     std::span<const Sieve> sieves, Buffer<uint8_t>& scratch);
 

@@ -15,6 +15,62 @@
 HWY_BEFORE_NAMESPACE();
 namespace rotaq::detail::HWY_NAMESPACE {
 
+// Reads the blocks' signs, and asks memory for those of a later block meanwhile.
+class SignReader {
+ public:
+  SignReader(const Snapshot& snapshot, std::span<const BlockRef> blocks)
+      : blocks_(blocks),
+        slices_at_(snapshot.layout().slices_at()),
+        from_path_(stores_path(snapshot)) {}
+
+  // Turns to block b, of which `units` slices will be read.
+  HWY_INLINE void open(size_t b, size_t units) {
+    const BlockRef& later = block_to_fetch(blocks_, b, units);
+    prefetch(later.data, slices_at_);
+    find_quarters(blocks_[b], quarters_);
+    find_quarters(later, upcoming_);
+  }
+
+  // Byte i of v[j] becomes the signs 8j to 8j + 7 of this unit, for the column's row i.
+  HWY_INLINE void read(size_t column, size_t unit, U8 (&v)[kUnitBytes]) const {
+    const size_t at = unit * kSliceStride + column * kVectorBytes;
+    const auto line = [&](size_t i) { return quarters_[i % 4] + at + i / 4 * kCacheLine; };
+    unroll<kUnitBytes>([&](auto i) ROTAQ_INLINE_LAMBDA { v[i] = hn::Load(kU8, line(i)); });
+    if (from_path_) {
+      unroll<kUnitBytes>([&](auto i) ROTAQ_INLINE_LAMBDA {
+        const U8 earlier = unit > 0 ? hn::Load(kU8, line(i) - kSliceStride) : hn::Zero(kU8);
+        v[i] = signs_of_path(v[i], earlier);
+      });
+    }
+    interleave<4>(v);
+  }
+
+  // To be called with each j of each `read`, spread over the work.
+  HWY_INLINE void fetch(size_t column, size_t unit, size_t j) const {
+    if (j % kColumns != 0) return;
+    const size_t line = j / kColumns;
+    constexpr size_t kLines = 4 / kColumns;  // Of a quarter, for each column.
+    prefetch(upcoming_[line / kLines] + unit * kSliceStride +
+             (column * kLines + line % kLines) * kCacheLine);
+  }
+
+ private:
+  // Where each 16 rows start in the first slice. Those with no row in the mask get the place of
+  // others, which spares their memory.
+  HWY_INLINE void find_quarters(const BlockRef& block, const uint8_t* (&quarters)[4]) const {
+    const size_t any = std::countr_zero(block.mask) / 16;
+    unroll<4>([&](auto t) ROTAQ_INLINE_LAMBDA {
+      quarters[t] = block.data + slices_at_ + (wants_quarter(block, t) ? t : any) * kQuarterBytes;
+    });
+  }
+
+  std::span<const BlockRef> blocks_;
+  size_t slices_at_;
+  bool from_path_;
+  const uint8_t* quarters_[4] = {};
+  const uint8_t* upcoming_[4] = {};
+};
+
 // A tile is eight blocks, turned so that a cache line holds one coordinate's sign for all 512 rows:
 // bit b of byte i is for block b. A count is kept in bit planes of the same shape, and adding a
 // pick to 512 counts takes about one full adder.
@@ -82,15 +138,14 @@ HWY_NOINLINE void sift_tile(const Factors& factors, std::span<const BlockRef> bl
     const U8* highest = planes + count_shift(sieve.depth);
     unroll<8>([&](auto p) ROTAQ_INLINE_LAMBDA { counts[p] = highest[p]; });
     transpose_bits(counts);
-    const Bound bound = sieve.bounds[sieve.depth - 1];
+    const Bound bound = sieve.bound;
     for (size_t b = 0; b < blocks.size(); ++b) {
-      factors.sift_signs(
-          blocks[b], pages[b], column, sieve, bound.margin, [&](auto t) ROTAQ_INLINE_LAMBDA {
-            const auto low = hn::ShiftRight<8 * t>(hn::BitCast(kU32, counts[b]));
-            const I32 count = hn::BitCast(kI32, t == 3 ? low : hn::And(low, hn::Set(kU32, 255)));
-            return hn::Max(on_line(bound.gain, count, bound.offset),
-                           on_line(bound.steep_gain, count, bound.steep_offset));
-          });
+      factors.sift_signs(blocks[b], pages[b], column, sieve, [&](auto t) ROTAQ_INLINE_LAMBDA {
+        const auto low = hn::ShiftRight<8 * t>(hn::BitCast(kU32, counts[b]));
+        const I32 count = hn::BitCast(kI32, t == 3 ? low : hn::And(low, hn::Set(kU32, 255)));
+        return hn::Max(on_line(bound.gain, count, bound.offset),
+                       on_line(bound.steep_gain, count, bound.steep_offset));
+      });
     }
   }
 }
@@ -127,9 +182,9 @@ void sift_by_counts(const Snapshot& snapshot, std::span<const BlockRef> blocks, 
     for (size_t s = 0; s < sieves.size(); ++s) {
       if (s + 1 < sieves.size()) {
         const Sieve& next = sieves[s + 1];
-        prefetch(next.query, 2 * kCacheLine);
-        prefetch(&next.bounds[next.depth - 1], 1);
-        if (pages[0] != Factors::kScattered) prefetch(next.centres + pages[0], 1);
+        hwy::Prefetch(static_cast<const uint16_t*>(next.query));
+        hwy::Prefetch(static_cast<const uint16_t*>(next.query) + Picks::kGroup);
+        if (pages[0] != Factors::kScattered) hwy::Prefetch(next.centres + pages[0]);
       }
       sift_tile(factors, blocks.subspan(first, size), pages.data(), tile, sieves[s]);
     }

@@ -20,14 +20,14 @@ void sift_sums(const Snapshot& snapshot, const BlockRef& block, const int32_t* s
     const auto product = [&](auto /*t*/, size_t row) ROTAQ_INLINE_LAMBDA {
       F32 total = hn::Zero(kF32);
       for (size_t r = 0; r < runs.size(); ++r) {
-        const Bound& bound = sieves[s].bounds[r];
+        const Bound& bound = static_cast<const Bound*>(sieves[s].query)[r];
         const I32 sum = hn::Load(kI32, sums + (r * sieves.size() + s) * kBlockRows + row);
         total = hn::MulAdd(hn::Load(kF32, BlockLayout::scales(block.data, runs[r].scale) + row),
                            on_line(bound.gain, sum, bound.offset), total);
       }
       return total;
     };
-    for (size_t c = 0; c < kColumns; ++c) factors.sift(block, page, c, sieves[s], 0, product);
+    for (size_t c = 0; c < kColumns; ++c) factors.sift(block, page, c, sieves[s], product);
   }
 }
 

@@ -100,7 +100,7 @@ void Sweeper::step(size_t first, size_t count, std::span<Hunt* const> hunts, con
 void Sweeper::sift_signs(size_t first, size_t count, SignKernel kernel) {
   const std::span<const BlockRef> blocks = std::span(blocks_).subspan(first);
   if (kernel == kCounts) return sift_by_counts(snapshot_, blocks, count, sieves_, bytes_);
-  sift_by_tables(snapshot_, blocks, count, sieves_);
+  sift_by_weights(snapshot_, blocks, count, sieves_);
 }
 
 void Sweeper::multiply(const BlockRef& block, std::span<Hunt* const> hunts) {

@@ -97,19 +97,24 @@ void Target::assign(const Snapshot& snapshot, const float* rotated, double lengt
   for (std::vector<Bound>& bounds : sign_bounds_) bounds.clear();
   if (kernels == 0 || snapshot.layout().slice_count() == 0) return;
   const SignModel model(codec, query, deviations);
-  bound_tables(model, query, snapshot.layout().slice_count());
+  bound_weights(model, query, snapshot.layout().slice_count());
   if (kernels > kCounts) bound_counts(model, query, counted_slices(snapshot.layout()));
 }
 
-void Target::bound_tables(const SignModel& model, const float* query, size_t units) {
-  tables_.resize(units * kTableBytesPerUnit);
-  const double step = 1 / double{fill_sign_tables(query, units, tables_.data())};
-  double read = 0;
+void Target::bound_weights(const SignModel& model, const float* query, size_t units) {
+  // With this step, the weights tell 95% of what the values themselves would.
+  const auto step = static_cast<float>(
+      0.65 * std::sqrt(energy(query, units * kUnit) / static_cast<double>(units * kUnit)));
+  weights_.resize(units);
+  double along = 0;
+  double sum = 0;
+  double squares = 0;
   for (size_t unit = 0; unit < units; ++unit) {
-    read += energy(query + unit * kUnit, kUnit);
-    const auto lookups = static_cast<double>((unit + 1) * kUnit) / 4;
-    sign_bounds_[kTables].push_back(
-        model.bound(read, read + lookups * step * step / 12, step, kTableMiddle * lookups));
+    const WeightTotals totals = round_to_weights(query + unit * kUnit, step, weights_[unit]);
+    along += totals.along;
+    sum += totals.sum;
+    squares += totals.squares;
+    sign_bounds_[kWeights].push_back(model.bound(along, squares, 2, sum / 2));
   }
 }
 

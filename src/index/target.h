@@ -13,7 +13,7 @@
 
 namespace rotaq::detail {
 
-enum SignKernel : uint8_t { kTables, kCounts, kSignKernels };
+enum SignKernel : uint8_t { kWeights, kCounts, kSignKernels };
 
 // A query in each form that the kernels take. Inside a search, a score is the larger the nearer:
 // the product with the query at length 1, or for L2 minus half the squared distance.
@@ -29,7 +29,7 @@ class Target {
   [[nodiscard]] const CodecQuery& digits() const { return digits_; }
   [[nodiscard]] const float* centres() const { return centres_.data(); }
   [[nodiscard]] const void* signs(SignKernel kernel) const {
-    return kernel == kTables ? static_cast<const void*>(tables_.data()) : picks_.data();
+    return kernel == kWeights ? static_cast<const void*>(weights_.data()) : picks_.data();
   }
   // By depth less one; empty if the kernel cannot serve this query.
   [[nodiscard]] const std::vector<Bound>& sign_bounds(SignKernel kernel) const {
@@ -45,7 +45,7 @@ class Target {
 
  private:
   class SignModel;
-  void bound_tables(const SignModel& model, const float* query, size_t units);
+  void bound_weights(const SignModel& model, const float* query, size_t units);
   void bound_counts(const SignModel& model, const float* query, size_t units);
   void bound_panels(const Codec& codec);
 
@@ -54,7 +54,7 @@ class Target {
   Buffer<float> rotated_;
   Buffer<float> centres_;
   CodecQuery digits_;
-  Buffer<uint8_t> tables_;
+  Buffer<SliceWeights> weights_;
   Picks picks_;
   std::array<std::vector<Bound>, kSignKernels> sign_bounds_;
   std::vector<Bound> panel_bounds_;

@@ -111,7 +111,7 @@ HWY_NOINLINE void multiply_keys_in(const Run& run, size_t column, const uint8_t*
     }
     for (size_t at = 0; at < kPageTokens * 4; at += kVectorBytes) {
       const auto plane = [&](size_t p) ROTAQ_INLINE_LAMBDA {
-        hwy::Prefetch(later + layout.key_word(0, p) + at);
+        prefetch(later + layout.key_word(0, p) + at);
         return hn::LoadU(kU8, words + layout.key_word(0, p) + at);
       };
       const auto path = [&](auto back) ROTAQ_INLINE_LAMBDA {
@@ -136,7 +136,7 @@ HWY_NOINLINE void multiply_values_in(const Run& run, size_t column, const uint8_
   for (size_t half = 0; half < 2; ++half) {
     for (size_t first = 0; first < layout.count; first += kFloats) {
       const auto plane = [&](size_t p) ROTAQ_INLINE_LAMBDA {
-        hwy::Prefetch(upcoming + layout.value_word(half, p, first));
+        prefetch(upcoming + layout.value_word(half, p, first));
         return hn::LoadU(kU8, planes + layout.value_word(half, p, first));
       };
       // The coordinates before are the words before, and zero before the run's first.

@@ -1,6 +1,7 @@
 #include "simd/floats.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "simd/isa.h"
@@ -122,6 +123,18 @@ size_t count_at_least(const float* values, size_t count, float bar) {
   return found;
 }
 
+size_t list_between(const float* values, size_t count, float low, float high, uint32_t* out) {
+  size_t found = 0;
+  for (size_t i = 0; i < count; i += kFloats) {
+    const F32 some = widen_tail(values, i, count);
+    const auto inside =
+        hn::And(hn::Ge(some, hn::Set(kF32, low)), hn::Lt(some, hn::Set(kF32, high)));
+    uint64_t lanes = mask_bits(hn::And(inside, hn::FirstN(kF32, count - i)));
+    for (; lanes != 0; lanes &= lanes - 1) out[found++] = i + std::countr_zero(lanes);
+  }
+  return found;
+}
+
 void multiply(const float* a, const float* b, size_t count, float* out) {
   transform(
       count, out, [](F32 x, F32 y) ROTAQ_INLINE_LAMBDA { return hn::Mul(x, y); }, a, b);
@@ -208,6 +221,23 @@ size_t count_at_least(const float* values, size_t count, float bar) {
   return ROTAQ_DISPATCH(count_at_least)(values, count, bar);
 }
 
+// Bisecting by counts is several times as fast as selecting.
+float bar_for(std::span<const float> values, size_t wanted) {
+  float high = max_magnitude(values.data(), values.size());
+  float low = -high;
+  for (int step = 0; step < 32; ++step) {
+    const float middle = low / 2 + high / 2;
+    const size_t count = count_at_least(values.data(), values.size(), middle);
+    (count < wanted ? high : low) = middle;
+    if (count >= wanted && count <= wanted + wanted / 16) break;
+  }
+  return low;
+}
+
+size_t list_between(const float* values, size_t count, float low, float high, uint32_t* out) {
+  return ROTAQ_DISPATCH(list_between)(values, count, low, high, out);
+}
+
 void scale(float gain, const float* in, size_t count, float* out) {
   ROTAQ_DISPATCH(scale<float>)(gain, in, count, out);
 }
@@ -227,6 +257,11 @@ void combine(float gain_a, const float* a, float gain_b, const float* b, size_t 
 void combine(float gain_a, const float* a, float gain_b, const int16_t* b, size_t count,
              float* out) {
   ROTAQ_DISPATCH(combine<int16_t>)(gain_a, a, gain_b, b, count, out);
+}
+
+void combine(float gain_a, const float* a, float gain_b, const int8_t* b, size_t count,
+             float* out) {
+  ROTAQ_DISPATCH(combine<int8_t>)(gain_a, a, gain_b, b, count, out);
 }
 
 void round_to_bytes(float gain, const float* in, size_t count, int8_t* out) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "rotaq/rows.h"
 
@@ -18,6 +19,10 @@ float squared_distance(const float* a, float gain, const int16_t* b, size_t coun
 double norm(const float* values, size_t count);
 float max_magnitude(const float* values, size_t count);
 size_t count_at_least(const float* values, size_t count, float bar);
+// A bar that `wanted` of the values reach, or up to a sixteenth more unless they tie.
+float bar_for(std::span<const float> values, size_t wanted);
+// Writes the positions of the values from `low` to below `high`, and returns how many there are.
+size_t list_between(const float* values, size_t count, float low, float high, uint32_t* out);
 
 // In these, `out` may be one of the inputs.
 // out = gain * in.
@@ -29,6 +34,7 @@ void multiply(const float* a, const float* b, size_t count, float* out);
 void combine(float gain_a, const float* a, float gain_b, const float* b, size_t count, float* out);
 void combine(float gain_a, const float* a, float gain_b, const int16_t* b, size_t count,
              float* out);
+void combine(float gain_a, const float* a, float gain_b, const int8_t* b, size_t count, float* out);
 // out = gain * in, to the nearest integer, which must fit.
 void round_to_bytes(float gain, const float* in, size_t count, int8_t* out);
 void round_to_words(float gain, const float* in, size_t count, int16_t* out);

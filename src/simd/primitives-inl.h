@@ -285,26 +285,68 @@ HWY_INLINE F32 lookup_lanes(F32 table, I32 index) {
 #endif
 }
 
-// table[index] in each lane. `table` is aligned, and has `count` entries rounded up to 32.
-HWY_INLINE F32 lookup_floats(const float* table, [[maybe_unused]] size_t count, I32 index) {
+// table[index] in each lane of four vectors. `table` is aligned, and has `count` entries rounded up
+// to 32.
+HWY_INLINE void lookup_floats(const float* table, [[maybe_unused]] size_t count,
+                              const I32 (&index)[4], F32 (&found)[4]) {
 #if ROTAQ_AVX512
   // A gather takes as long as permuting some 300 entries.
   if (count <= 320) {
-    const __m512i page = _mm512_srli_epi32(index.raw, 5);
-    __m512 found =
-        _mm512_permutex2var_ps(_mm512_load_ps(table), index.raw, _mm512_load_ps(table + 16));
+    // Each 32 entries serve the lanes that reach them, until the next replace those.
+    unroll<4>([&](auto i) ROTAQ_INLINE_LAMBDA {
+      found[i].raw =
+          _mm512_permutex2var_ps(_mm512_load_ps(table), index[i].raw, _mm512_load_ps(table + 16));
+    });
     for (size_t at = 32; at < count; at += 32) {
-      const __mmask16 here =
-          _mm512_cmpeq_epi32_mask(page, _mm512_set1_epi32(static_cast<int>(at / 32)));
-      found = _mm512_mask_mov_ps(found, here,
-                                 _mm512_permutex2var_ps(_mm512_load_ps(table + at), index.raw,
-                                                        _mm512_load_ps(table + at + 16)));
+      unroll<4>([&](auto i) ROTAQ_INLINE_LAMBDA {
+        const F32 entries{_mm512_permutex2var_ps(_mm512_load_ps(table + at), index[i].raw,
+                                                 _mm512_load_ps(table + at + 16))};
+        found[i] = hn::IfThenElse(hn::RebindMask(kF32, hn::Gt(index[i], hn::Set(kI32, at - 1))),
+                                  entries, found[i]);
+      });
     }
-    return {found};
+    return;
   }
 #endif
-  return hn::GatherIndex(kF32, table, index);
+  unroll<4>([&](auto i) ROTAQ_INLINE_LAMBDA { found[i] = hn::GatherIndex(kF32, table, index[i]); });
 }
+
+// Gives each bit of a vector a weight from 0 to 3.
+class BitScale {
+ public:
+#if HWY_TARGET == HWY_AVX3_DL || HWY_TARGET == HWY_NEON
+  HWY_INLINE BitScale(U8 ones, U8 twos) : ones_(ones), twos_(twos) {}
+
+  // For each byte, the total weight of its set bits.
+  [[nodiscard]] HWY_INLINE U8 weigh(U8 bits) const {
+    const U8 twos = hn::PopulationCount(hn::And(bits, twos_));
+    return hn::Add(hn::Add(hn::PopulationCount(hn::And(bits, ones_)), twos), twos);
+  }
+
+ private:
+  U8 ones_;
+  U8 twos_;
+#else
+  ROTAQ_INLINE BitScale(U8 ones, U8 twos)
+      : nibbles_{hn::And(ones, hn::Set(kU8, 15)), hn::ShiftRight<4>(ones),
+                 hn::And(twos, hn::Set(kU8, 15)), hn::ShiftRight<4>(twos)} {}
+
+  [[nodiscard]] ROTAQ_INLINE U8 weigh(U8 bits) const {
+    alignas(16) static constexpr uint8_t kCounts[2][16] = {
+        {0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4},
+        {0, 2, 2, 4, 2, 4, 4, 6, 2, 4, 4, 6, 4, 6, 6, 8}};
+    const U8 high = shift_dirty<-4>(bits);
+    const auto count = [&](size_t i) ROTAQ_INLINE_LAMBDA {
+      return hn::TableLookupBytes(hn::LoadDup128(kU8, kCounts[i / 2]),
+                                  hn::And(i % 2 == 0 ? bits : high, nibbles_[i]));
+    };
+    return hn::Add(hn::Add(count(0), count(1)), hn::Add(count(2), count(3)));
+  }
+
+ private:
+  U8 nibbles_[4];
+#endif
+};
 
 // Lane i of the mask in bit i.
 HWY_INLINE uint64_t mask_bits(hn::Mask<hn::ScalableTag<float>> mask) {

@@ -75,6 +75,8 @@ void write_shapes(const fs::path& folder) {
   counted.upsert(x.rows().slice(2, 2), Ids{-5'000'000'000, 9});
   counted.save(folder / "sorted.rq");
 
+  index_of(clustered(70, 260), {.bits = 2}).save(folder / "sliced.rq");
+
   std::vector<std::string> texts;
   for (size_t r = 0; r < x.count; ++r) texts.push_back(std::to_string(r * 7));
   Index named(x.dim, {8, Metric::l2});
@@ -116,7 +118,7 @@ TEST(Golden, EveryFileOpensAndGivesItsNumbers) {
           << entry.path();
     }
   }
-  EXPECT_GE(files, 14);
+  EXPECT_GE(files, 15);
 }
 
 }  // namespace

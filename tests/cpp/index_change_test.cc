@@ -50,7 +50,7 @@ class Model {
     bool scored = false;
   };
 
-  void shrink_limits() { core_of(index_).limits = {1000, 5000, 6000}; }
+  void shrink_limits() { core_of(index_).limits = {1000, 20000, 6000}; }
 
   // A run of ids, or scattered ones; a few, or thousands.
   Ids some_ids() {

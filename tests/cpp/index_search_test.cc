@@ -107,6 +107,36 @@ TEST(IndexSearch, LessEffortStillFindsMostNeighbours) {
   EXPECT_LT(least, 0.9);
 }
 
+TEST(IndexSearch, PartitionsTakeRowsWithNoSpreadOrWithAWildOne) {
+  const Matrix kinds = gaussian(3, 300);
+  Matrix repeated(6000, 300);
+  for (size_t r = 0; r < repeated.count; ++r) std::ranges::copy(kinds[r % 3], repeated[r].begin());
+  Matrix wild = clustered(6000, 300);
+  for (float& value : wild[3000]) value *= 1e6F;
+  for (const Metric metric : kMetrics) {
+    for (const Matrix& x : {Matrix(6000, 300), repeated, wild}) {
+      Index index = index_of(x, {4, metric});
+      reshape(index, Shape::partitioned);
+      const Rows queries = x.rows().slice(0, 5);
+      EXPECT_EQ(Index::from_bytes(index.to_bytes()).search(queries, 1).scores,
+                index.search(queries, 1, kExhaustive).scores);
+    }
+  }
+}
+
+TEST(IndexSearch, PartitionsAreTheSameOnEveryMachine) {
+  const Matrix x = clustered(3000, 200);
+  const auto saved = [&](size_t threads) {
+    set_num_threads(threads);
+    Index index = index_of(x, {2});
+    reshape(index, Shape::partitioned);
+    set_num_threads(0);
+    return index.to_bytes();
+  };
+  const auto expected = saved(1);
+  on_each_isa([&] { EXPECT_TRUE(saved(3) == expected); });
+}
+
 TEST(IndexSearch, RanksAlikeAtAnyMagnitude) {
   const Matrix x = clustered(400, 128);
   const Matrix queries = clustered(5, 128, 2);

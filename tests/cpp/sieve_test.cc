@@ -38,12 +38,12 @@ class Bench {
     std::vector<std::vector<Candidate>> passed(kQueries);
     std::vector<Sieve> sieves;
     for (const Target& target : targets) {
-      sieves.push_back({target.signs(kernel), depth,
-                        bounds != nullptr ? bounds : target.sign_bounds(kernel).data(),
+      sieves.push_back({target.signs(kernel), static_cast<uint32_t>(depth),
+                        (bounds != nullptr ? bounds : target.sign_bounds(kernel).data())[depth - 1],
                         target.centres(), -1e30F, &passed[sieves.size()]});
     }
     Buffer<uint8_t> scratch;
-    if (kernel == kTables) sift_by_tables(*snapshot, blocks, blocks.size(), sieves);
+    if (kernel == kWeights) sift_by_weights(*snapshot, blocks, blocks.size(), sieves);
     if (kernel == kCounts) sift_by_counts(*snapshot, blocks, blocks.size(), sieves, scratch);
     for (auto& candidates : passed) std::ranges::sort(candidates, {}, &Candidate::place);
     return passed;
@@ -65,11 +65,14 @@ class Bench {
 
 int plain_sum(SignKernel kernel, const void* query, size_t depth, const float* row) {
   int sum = 0;
-  if (kernel == kTables) {
-    for (size_t i = 0; i < depth * kUnit; i += 4) {
-      size_t signs = 0;
-      for (size_t bit = 0; bit < 4; ++bit) signs |= (row[i + bit] > 0 ? 1U : 0U) << bit;
-      sum += static_cast<const uint8_t*>(query)[4 * i + signs];
+  if (kernel == kWeights) {
+    for (size_t i = 0; i < depth * kUnit; ++i) {
+      const SliceWeights& weights = static_cast<const SliceWeights*>(query)[i / kUnit];
+      const auto bit = [&](const uint64_t* bits) {
+        return static_cast<int>(bits[i / 64 % 2] >> (i % 64) & 1);
+      };
+      const bool agrees = (row[i] < 0) == (bit(weights.negative) == 1);
+      sum += agrees ? bit(weights.ones) + 2 * bit(weights.twos) : 0;
     }
     return sum;
   }
@@ -86,7 +89,7 @@ TEST(Sieve, SumsAreThePlainOnes) {
     const Bench bench(650, {.bits = bits, .center = false});
     RowDecoder decoder(*bench.snapshot);
     const Strided<float> rows = decoder.rows(bench.snapshot->live_places(0, 1), 650);
-    for (const SignKernel kernel : {kTables, kCounts}) {
+    for (const SignKernel kernel : {kWeights, kCounts}) {
       for (const size_t depth : {size_t{1}, bench.deepest(kernel) / 2, bench.deepest(kernel)}) {
         std::vector<float> expected;
         for (size_t i = 0; i < Bench::kQueries * Bench::kRows; ++i) {
@@ -115,7 +118,7 @@ TEST(Sieve, BoundsFailAsSeldomAsTheySay) {
     for (const double bits : {1.0, 2.5, 8.0}) {
       const Bench bench(520, {bits, metric});
       const Results all = bench.index.search(bench.queries.rows(), Bench::kRows);
-      for (const SignKernel kernel : {kTables, kCounts}) {
+      for (const SignKernel kernel : {kWeights, kCounts}) {
         for (const size_t depth : {size_t{1}, bench.deepest(kernel)}) {
           const auto passed = bench.sift(kernel, depth);
           double failed = 0;
