@@ -13,6 +13,10 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
+# GCC for Windows does not align the stack for AVX.
+if(MSVC OR (WIN32 AND NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang))
+  message(FATAL_ERROR "On Windows rotaq needs Clang: configure with -DCMAKE_CXX_COMPILER=clang++.")
+endif()
 include(cmake/dependencies.cmake)
 
 # What the library, its tests and its bindings are all compiled with.
@@ -21,6 +25,8 @@ target_include_directories(rotaq_internal INTERFACE src)
 # No contraction: a fused multiply-add rounds differently, and codes must match on every machine.
 target_compile_options(rotaq_internal INTERFACE
   -ffp-contract=off -fno-math-errno -Wall -Wextra $<$<BOOL:${ROTAQ_WERROR}>:-Werror>)
+target_compile_definitions(rotaq_internal INTERFACE
+  $<$<PLATFORM_ID:Windows>:NOMINMAX WIN32_LEAN_AND_MEAN>)
 
 add_library(rotaq)
 add_library(rotaq::rotaq ALIAS rotaq)
@@ -33,6 +39,7 @@ target_link_libraries(rotaq PRIVATE $<BUILD_INTERFACE:rotaq_internal> hwy::hwy T
 # The kernels are unrolled by hand, so more optimization only makes the build slower.
 target_compile_options(rotaq PRIVATE $<$<CONFIG:Release>:-O2>)
 set_target_properties(rotaq PROPERTIES POSITION_INDEPENDENT_CODE ON DEFINE_SYMBOL ""
+  WINDOWS_EXPORT_ALL_SYMBOLS ON
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 if(BUILD_SHARED_LIBS AND (ROTAQ_TESTS OR ROTAQ_PYTHON OR ROTAQ_LLAMA_CPP))
   message(FATAL_ERROR "The tests, bindings and plug-in use internals: set BUILD_SHARED_LIBS=OFF.")

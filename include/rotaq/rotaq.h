@@ -23,7 +23,7 @@ typedef enum rotaq_status {
   ROTAQ_OK = 0,
   ROTAQ_INVALID_ARGUMENT = 1,
   ROTAQ_FORMAT_ERROR = 2,  ///< Stored bytes are damaged, truncated, or not ours.
-  ROTAQ_IO_ERROR = 3,      ///< errno holds the system's code.
+  ROTAQ_IO_ERROR = 3,      ///< errno holds the reason.
   ROTAQ_OUT_OF_MEMORY = 4,
   ROTAQ_INTERNAL_ERROR = 5,
 } rotaq_status;

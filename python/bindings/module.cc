@@ -1,7 +1,9 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <nanobind/stl/filesystem.h>
 #include <chrono>
+
 #include <filesystem>
 
 #include "arrays.h"
@@ -16,7 +18,7 @@ void translate_file_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const std::filesystem::filesystem_error& error) {
-    const nb::object path = nb::steal(PyUnicode_DecodeFSDefault(error.path1().c_str()));
+    const nb::str path(nb::cast(error.path1()));
     const nb::object raised = nb::handle(PyExc_OSError)(
         error.code().default_error_condition().value(), error.code().message().c_str(), path);
     PyErr_SetObject(raised.type().ptr(), raised.ptr());

@@ -1,144 +1,55 @@
 #include "base/file.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <system_error>
-#include <utility>
 
 namespace rotaq::detail {
-namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void throw_for(const char* action, const fs::path& path, int error) {
-  throw fs::filesystem_error(action, path, std::error_code(error, std::generic_category()));
+std::string text_of(const fs::path& path) {
+  const std::u8string text = path.u8string();
+  return {text.begin(), text.end()};
 }
-
-template <class Call>
-auto unless_interrupted(const Call& call) {
-  auto result = call();
-  while (result < 0 && errno == EINTR) result = call();
-  return result;
-}
-
-}  // namespace
-
-File::File(fs::path path, Access access) : path_(std::move(path)) {
-  const int flags = access == Access::read     ? O_RDONLY
-                    : access == Access::update ? O_RDWR
-                                               : O_RDWR | O_CREAT | O_NOFOLLOW;
-  // Without O_NONBLOCK, opening a named pipe would wait for ever. It does not affect files.
-  descriptor_ =
-      unless_interrupted([&] { return open(path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666); });
-  check(descriptor_ >= 0, "cannot open");
-}
-
-File::~File() {
-  unlock();  // A forked child may hold the descriptor too, and would keep the lock.
-  close(descriptor_);
-}
-
-void File::check(bool succeeded, const char* action) const {
-  if (!succeeded) throw_for(action, path_, errno);
-}
-
-uint64_t File::size() const {
-  struct stat status {};
-  check(fstat(descriptor_, &status) == 0, "cannot inspect");
-  return status.st_size;
-}
-
-size_t File::read(uint64_t offset, std::span<uint8_t> bytes) const {
-  size_t done = 0;
-  while (done < bytes.size()) {
-    const ssize_t count = unless_interrupted([&] {
-      return pread(descriptor_, &bytes[done], bytes.size() - done,
-                   static_cast<off_t>(offset + done));
-    });
-    check(count >= 0, "cannot read");
-    if (count == 0) break;
-    done += count;
-  }
-  return done;
-}
-
-void File::write(uint64_t offset, Bytes bytes) const {
-  for (size_t done = 0; done < bytes.size();) {
-    const ssize_t count = unless_interrupted([&] {
-      return pwrite(descriptor_, &bytes[done], bytes.size() - done,
-                    static_cast<off_t>(offset + done));
-    });
-    check(count >= 0, "cannot write");
-    done += count;
-  }
-}
-
-void File::resize(uint64_t size) const {
-  check(unless_interrupted([&] { return ftruncate(descriptor_, static_cast<off_t>(size)); }) == 0,
-        "cannot resize");
-}
-
-void File::sync() const {
-#ifdef F_FULLFSYNC  // On macOS, fsync leaves the data in the drive's cache.
-  check(fcntl(descriptor_, F_FULLFSYNC) == 0, "cannot sync");
-#else
-  check(unless_interrupted([&] { return fsync(descriptor_); }) == 0, "cannot sync");
-#endif
-}
-
-void File::lock(bool exclusive) const {
-  check(unless_interrupted([&] { return flock(descriptor_, exclusive ? LOCK_EX : LOCK_SH); }) == 0,
-        "cannot lock");
-}
-
-void File::unlock() const { flock(descriptor_, LOCK_UN); }
-
-Mapping::Mapping(const File& file, size_t size) {
-  void* mapped = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor_, 0);
-  file.check(mapped != MAP_FAILED, "cannot map");
-  bytes_ = {static_cast<const uint8_t*>(mapped), size};
-}
-
-Mapping::~Mapping() { munmap(const_cast<uint8_t*>(bytes_.data()), bytes_.size()); }
 
 Replacement::Replacement(const fs::path& path) : target_(fs::weakly_canonical(fs::absolute(path))) {
+  const auto refuse = [&](const char* action, std::errc reason) {
+    throw fs::filesystem_error(action, path, std::make_error_code(reason));
+  };
   const fs::file_status old = fs::status(target_);
   if (fs::exists(old) && !fs::is_regular_file(old)) {
-    throw_for("cannot replace", path, fs::is_directory(old) ? EISDIR : EINVAL);
+    refuse("cannot replace",
+           fs::is_directory(old) ? std::errc::is_a_directory : std::errc::invalid_argument);
   }
-  // Renaming would get past a file's own write protection.
-  if (fs::exists(old) && access(target_.c_str(), W_OK) != 0) throw_for("cannot write", path, errno);
-  if (!fs::is_directory(target_.parent_path())) throw_for("cannot create", path, ENOENT);
+  if (fs::exists(old)) {
+    const File writable(path, File::Access::update);  // Renaming would get past write protection.
+  }
+  if (!fs::is_directory(target_.parent_path())) {
+    refuse("cannot create", std::errc::no_such_file_or_directory);
+  }
 
   // One fixed name, so that the next save reuses what a killed one left.
-  const fs::path beside = target_.parent_path() / ("." + target_.filename().string() + ".saving");
-  while (true) {
+  fs::path beside = target_.parent_path() / fs::path(".").concat(target_.filename().native());
+  beside += ".saving";
+  // The lock's last holder renamed or removed its file, which may be the one that we opened.
+  do {
+    file_.reset();
     file_ = std::make_unique<File>(beside, File::Access::create);
     file_->lock(true);
-    // The lock's last holder renamed or removed its file, which may be the one that we opened.
-    struct stat held {};
-    struct stat named {};
-    file_->check(fstat(file_->descriptor_, &held) == 0, "cannot inspect");
-    if (stat(beside.c_str(), &named) == 0 && named.st_ino == held.st_ino) break;
-  }
+  } while (!file_->has_its_name());
   if (file_->size() > 0) file_->resize(0);
-  if (fs::exists(old)) fs::permissions(beside, old.permissions());
+  if (fs::exists(old)) file_->take_permissions(target_);
 }
 
 Replacement::~Replacement() {
-  if (!renamed_) unlink(file_->path_.c_str());
+  std::error_code ignored;
+  if (!renamed_) fs::remove(file_->path_, ignored);
 }
 
 void Replacement::commit() {
   file_->sync();
-  fs::rename(file_->path_, target_);
+  file_->rename(target_);
   renamed_ = true;
-  File(target_.parent_path(), File::Access::read).sync();
+  file_->sync_folder();
 }
 
 }  // namespace rotaq::detail

@@ -5,12 +5,18 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string>
 
 #include "base/bytes.h"
+#include "base/memory.h"
 
 // Files. Failures throw std::filesystem::filesystem_error with the path and the system's reason.
+// File and Mapping are in file_posix.cc and file_windows.cc.
 
 namespace rotaq::detail {
+
+// The path for a message, in UTF-8.
+std::string text_of(const std::filesystem::path& path);
 
 class File {
  public:
@@ -38,9 +44,20 @@ class File {
   friend class Replacement;
 
   void check(bool succeeded, const char* action) const;
+  // Whether its path still leads to it.
+  [[nodiscard]] bool has_its_name() const;
+  void take_permissions(const std::filesystem::path& model) const;
+  // Gives it the place of another file in its folder.
+  void rename(const std::filesystem::path& target) const;
+  // Returns when that would survive a power cut.
+  void sync_folder() const;
 
   std::filesystem::path path_;
+#ifdef _WIN32
+  void* handle_ = nullptr;
+#else
   int descriptor_ = -1;
+#endif
 };
 
 // The first `size` bytes of a file, read-only. It outlives the File, and the file's name.
@@ -54,6 +71,9 @@ class Mapping {
   [[nodiscard]] Bytes bytes() const { return bytes_; }
 
  private:
+#ifdef _WIN32
+  Pages copy_;
+#endif
   Bytes bytes_;
 };
 

@@ -1,9 +1,9 @@
 #include "base/fork_safe_mutex.h"
 
-#include <pthread.h>
-
 #include <new>
 #include <thread>
+
+#include "base/fork.h"
 
 namespace rotaq::detail {
 namespace {
@@ -13,7 +13,7 @@ constexpr uint32_t kRemaking = ~uint32_t{0};
 // How many forks lie between this process and the one that loaded the library.
 uint32_t generation() {
   static std::atomic<uint32_t> forks = 0;
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  [[maybe_unused]] static const bool registered = (after_fork([] { ++forks; }), true);
   return forks.load(std::memory_order_relaxed);
 }
 

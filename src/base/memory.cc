@@ -1,6 +1,10 @@
 #include "base/memory.h"
 
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <sys/mman.h>
+#endif
 
 #include <algorithm>
 #include <cstring>
@@ -14,6 +18,19 @@ namespace {
 
 // Smaller allocations come from the heap: a process may hold only some 65,000 mappings.
 constexpr size_t kMinMappedBytes = size_t{64} << 10;
+
+#ifdef _WIN32
+void* map_zeros(size_t bytes) {
+  return VirtualAlloc(nullptr, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+}
+void unmap(void* data, size_t /*bytes*/) { VirtualFree(data, 0, MEM_RELEASE); }
+#else
+void* map_zeros(size_t bytes) {
+  void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return mapped == MAP_FAILED ? nullptr : mapped;
+}
+void unmap(void* data, size_t bytes) { munmap(data, bytes); }
+#endif
 
 }  // namespace
 
@@ -29,14 +46,13 @@ Pages::Pages(size_t bytes) : size_(bytes) {
     std::memset(data_, 0, bytes);
     return;
   }
-  void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) throw std::bad_alloc();
-  data_ = static_cast<uint8_t*>(mapped);
+  data_ = static_cast<uint8_t*>(map_zeros(bytes));
+  if (data_ == nullptr) throw std::bad_alloc();
 }
 
 Pages::~Pages() {
   if (size_ >= kMinMappedBytes) {
-    munmap(data_, size_);
+    unmap(data_, size_);
   } else if (data_ != nullptr) {
     BufferAllocator<uint8_t>().deallocate(data_, size_);
   }

@@ -1,7 +1,8 @@
 #include "base/parallel.h"
 
-#include <pthread.h>
+#ifdef __linux__
 #include <sched.h>
+#endif
 
 #include <chrono>
 #include <condition_variable>
@@ -11,6 +12,7 @@
 #include <utility>
 
 #include "base/check.h"
+#include "base/fork.h"
 
 namespace rotaq {
 namespace detail {
@@ -84,7 +86,7 @@ class Pool {
 // threads, and starts a new one in the same place.
 Pool& pool() {
   static Pool* const instance = [] {
-    pthread_atfork(nullptr, nullptr, [] { new (instance) Pool; });
+    after_fork([] { new (instance) Pool; });
     return new Pool;
   }();
   return *instance;

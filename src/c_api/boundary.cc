@@ -43,7 +43,7 @@ rotaq_status failure() noexcept {
     return noted(error, ROTAQ_FORMAT_ERROR);
   } catch (const std::system_error& error) {
     noted(error, ROTAQ_IO_ERROR);
-    errno = error.code().value();
+    errno = error.code().default_error_condition().value();
     return ROTAQ_IO_ERROR;
   } catch (const std::bad_alloc& error) {
     return noted(error, ROTAQ_OUT_OF_MEMORY);

@@ -45,7 +45,7 @@ bool runs_here(const Isa& isa) {
 #if HWY_ARCH_ARM_A64 && defined(__linux__)
   if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) return false;
 #endif
-  return (hwy::SupportedTargets() & isa.target) != 0;
+  return (HWY_SUPPORTED_TARGETS & isa.target) != 0;
 }
 
 void select_isa(std::string_view name, const char* asker) {

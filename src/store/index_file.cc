@@ -118,7 +118,7 @@ void Index::save(const fs::path& path, bool overwrite) const {
 Index Index::load(const fs::path& path, bool mmap) {
   const File file(path, File::Access::read);
   Contents contents{read_header(file), {}, {}, {}};
-  IndexSource source{concat("Index.load: ", path.string()), file.size(), {}};
+  IndexSource source{concat("Index.load: ", text_of(path)), file.size(), {}};
   source.read = [&](uint64_t offset, std::span<uint8_t> bytes) {
     ByteReader::expect_intact(file.read(offset, bytes) == bytes.size(), source.name,
                               "it ends too early");

@@ -215,7 +215,7 @@ KVCache KVCache::load(const std::filesystem::path& path) {
   const detail::File file(path, detail::File::Access::read);
   detail::Buffer<uint8_t> bytes(file.size());
   bytes.resize(file.read(0, bytes));
-  return KVCache(detail::parse(bytes, "KVCache.load: " + path.string()));
+  return KVCache(detail::parse(bytes, "KVCache.load: " + detail::text_of(path)));
 }
 
 }  // namespace rotaq

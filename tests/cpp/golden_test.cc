@@ -52,7 +52,7 @@ Numbers numbers_of(fs::path path) {
 }
 
 void write_method(const fs::path& folder, Method method, Rotation rotation, Metric metric) {
-  const std::string stem = folder / name(method);
+  const std::string stem = (folder / name(method)).string();
   const Matrix x = clustered(40, 136);
   index_of(x, {2.5, metric, method, rotation, 7}).save(stem + ".rq");
   const Quantizer quantizer(x.dim, {2.5, method, rotation, 7}, x[39]);
