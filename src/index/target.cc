@@ -153,17 +153,6 @@ void Target::bound_panels(const Codec& codec) {
   }
 }
 
-float Target::outer_score(float score) const {
-  switch (metric_) {
-    case Metric::cosine:
-      return std::clamp(score, -1.0F, 1.0F);
-    case Metric::ip:
-      return score * length_;
-    default:
-      return std::max(0.0F, -2 * score);
-  }
-}
-
 float Target::floor_for(float outer) const {
   constexpr float kLowest = -std::numeric_limits<float>::infinity();
   switch (metric_) {

@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "codec/codec.h"
+#include "index/outer_score.h"
 #include "index/picks.h"
 #include "index/sieve.h"
 #include "index/snapshot.h"
@@ -15,8 +16,7 @@ namespace rotaq::detail {
 
 enum SignKernel : uint8_t { kWeights, kCounts, kSignKernels };
 
-// A query in each form that the kernels take. Inside a search, a score is the larger the nearer:
-// the product with the query at length 1, or for L2 minus half the squared distance.
+// A query in each form that the kernels take.
 class Target {
  public:
   // `rotated` is the query and `length` its length. Bounds from signs lie `deviations` standard
@@ -38,8 +38,9 @@ class Target {
   // For the products of the high digits alone. These hold for certain.
   [[nodiscard]] const Bound* panel_bounds() const { return panel_bounds_.data(); }
 
-  // The metric's score.
-  [[nodiscard]] float outer_score(float score) const;
+  [[nodiscard]] float outer_score(float score) const {
+    return detail::outer_score(metric_, score, length_);
+  }
   // No row whose metric's score is `outer` or better scores less than this.
   [[nodiscard]] float floor_for(float outer) const;
 

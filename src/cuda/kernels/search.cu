@@ -10,6 +10,7 @@
 #include "cuda/kernels/rotate.cuh"
 #include "cuda/kernels/select.cuh"
 #include "cuda/kernels/tensor.cuh"
+#include "index/outer_score.h"
 
 namespace rotaq::detail::gpu {
 namespace {
@@ -250,11 +251,6 @@ template <int kFours>
 __global__ void __launch_bounds__(kStepRows, kScanBlocks<kFours>)
     scan_rows(const __grid_constant__ Arguments all) {
   Scan<kFours>(all).run();
-}
-
-__device__ float outer_score(Metric metric, float score, float length) {
-  if (metric == Metric::cosine) return fminf(fmaxf(score, -1), 1);
-  return metric == Metric::ip ? score * length : fmaxf(0, -2 * score);
 }
 
 // A block for each query. Each warp cuts a part of the candidates, and the first cuts what is left.
