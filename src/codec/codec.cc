@@ -281,4 +281,15 @@ void Codec::dots(const CodecQuery& query, const CodeRefs& codes, Strided<float> 
   }
 }
 
+void Codec::dots(std::span<const CodecQuery* const> queries, const CodeRefs& codes,
+                 Strided<float> dots) const {
+  std::vector<const RunQuery*> parts(queries.size());
+  for (size_t q = 0; q < queries.size(); ++q)
+    std::fill_n(dots[q * kMaxScales], scale_count() * dots.stride, 0.0F);
+  for (size_t index = 0; index < runs_.size(); ++index) {
+    for (size_t q = 0; q < queries.size(); ++q) parts[q] = &(*queries[q])[index];
+    add_dots(runs_[index], parts, codes, {dots[runs_[index].scale], kMaxScales * dots.stride});
+  }
+}
+
 }  // namespace rotaq::detail

@@ -74,6 +74,9 @@ class Codec {
   // dots[s][r] = <query, the runs of row r that have scale s>, without that scale. The stride of
   // `dots` is the rows' count, or more, rounded up to a multiple of 16.
   void dots(const CodecQuery& query, const CodeRefs& codes, Strided<float> dots) const;
+  // The same for several queries, each of which has kMaxScales rows of `dots`.
+  void dots(std::span<const CodecQuery* const> queries, const CodeRefs& codes,
+            Strided<float> dots) const;
 
  private:
   // Channels that are rotated together. There are two groups if the options name outliers.

@@ -61,7 +61,7 @@ using Scorers = std::vector<std::unique_ptr<Scorer>>;
 // Each task runs some queries over codes that stay in the cache meanwhile.
 void score_all(const CodeFormat& format, const Scorers& scorers, Bytes codes,
                std::string_view operation, float* scores) {
-  constexpr size_t kQueries = 64;
+  constexpr size_t kQueries = 96;
   const size_t count = format.count(codes, operation);
   const size_t batches = ceil_div(count, CodeBatch::kMaxRows);
   parallel_for(batches * ceil_div(scorers.size(), kQueries), [&](size_t task) {
@@ -69,9 +69,8 @@ void score_all(const CodeFormat& format, const Scorers& scorers, Bytes codes,
     const CodeBatch batch(format, codes, first, std::min(CodeBatch::kMaxRows, count - first),
                           operation);
     const size_t begin = task / batches * kQueries;
-    for (size_t q = begin; q < std::min(begin + kQueries, scorers.size()); ++q) {
-      scorers[q]->score(batch, scores + q * count + first);
-    }
+    Scorer::score(std::span(scorers).subspan(begin, std::min(kQueries, scorers.size() - begin)),
+                  batch, {scores + begin * count + first, count});
   });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <utility>
+#include <vector>
 
 #include "simd/floats.h"
 #include "simd/isa.h"
@@ -78,6 +79,10 @@ HWY_INLINE void multiply_rows(const Run& run, const RunQuery& query, const CodeR
   unroll<2 * kLevelDigits>([&](auto p) ROTAQ_INLINE_LAMBDA { out[4 * p] = sums[p]; });
 }
 
+HWY_INLINE F32 apply_gains(const Run& run, const RunQuery& query, F32 sums) {
+  return hn::Mul(hn::Mul(sums, hn::Set(kF32, run.codebook->step)), hn::Set(kF32, query.gain()));
+}
+
 template <Format kFormat>
 void add_dots_in(const Run& run, const RunQuery& query, const CodeRefs& codes, float* dots) {
   constexpr size_t kLevelDigits = kFormat.wide() ? 2 : 1;
@@ -120,7 +125,7 @@ void add_dots_in(const Run& run, const RunQuery& query, const CodeRefs& codes, f
       constexpr float kWeight = (p % 2 == 0 ? 128 : 1) * (p / 2 + 1 < kLevelDigits ? 256 : 1);
       value = hn::Add(value, hn::Mul(exact, hn::Set(kF32, kWeight)));
     });
-    value = hn::Mul(hn::Mul(value, hn::Set(kF32, run.codebook->step)), hn::Set(kF32, query.gain()));
+    value = apply_gains(run, query, value);
     if (groups == 4) {
       hn::StoreU(hn::Add(hn::LoadU(kF32, dots + first), value), kF32, dots + first);
       continue;
@@ -136,6 +141,19 @@ void add_dots_in(const Run& run, const RunQuery& query, const CodeRefs& codes, f
 void add_dots(const Run& run, const RunQuery& query, const CodeRefs& codes, float* dots) {
   with_format(run.format(),
               [&](auto format) { add_dots_in<decltype(format)::value>(run, query, codes, dots); });
+}
+
+// Adds what add_dots would, given multiply_panel's sums for the query's two digits.
+void add_panel_sums(const Run& run, const RunQuery& query, const int32_t* sums, size_t rows,
+                    float* dots) {
+  for (size_t r = 0; r < rows; r += kFloats) {
+    const auto exact = [&](size_t digit) ROTAQ_INLINE_LAMBDA {
+      const I32 sum = hn::Load(kI32, sums + digit * kPanelRows + r);
+      return hn::ConvertTo(kF32, hn::Add(hn::Add(sum, hn::Set(kI32, query.digit(digit).sum)), sum));
+    };
+    const F32 value = hn::Add(hn::Mul(exact(0), hn::Set(kF32, 128)), exact(1));
+    hn::StoreU(hn::Add(hn::LoadU(kF32, dots + r), apply_gains(run, query, value)), kF32, dots + r);
+  }
 }
 
 // The level bytes of a few units of kBlocks rows, by unit, digit and t; see unpack_unit.
@@ -237,6 +255,31 @@ double RunQuery::length(size_t digit) const {
 
 void add_dots(const Run& run, const RunQuery& query, const CodeRefs& codes, float* dots) {
   ROTAQ_DISPATCH(add_dots)(run, query, codes, dots);
+}
+
+void add_dots(const Run& run, std::span<const RunQuery* const> queries, const CodeRefs& codes,
+              Strided<float> dots) {
+  // A panel lacks the low bytes of wide levels.
+  if (queries.size() < kMinPanelQueries || run.format().wide() ||
+      codes.rows.size() < kPanelRows / 2) {
+    for (size_t q = 0; q < queries.size(); ++q) add_dots(run, *queries[q], codes, dots[q]);
+    return;
+  }
+  std::vector<ByteWeights> weights;
+  for (const RunQuery* query : queries)
+    weights.insert(weights.end(), {query->digit(0), query->digit(1)});
+  const size_t depth = run.units() * kUnit;
+  Buffer<uint8_t> panel(depth * kPanelRows);
+  Buffer<int32_t> sums(weights.size() * kPanelRows);
+  for (size_t first = 0; first < codes.rows.size(); first += kPanelRows) {
+    const size_t rows = std::min(kPanelRows, codes.rows.size() - first);
+    unpack_panel(run, {codes.rows.subspan(first, rows), codes.slices}, panel.data());
+    multiply_panel(panel.data(), depth, weights.data(), weights.size(), sums.data());
+    for (size_t q = 0; q < queries.size(); ++q) {
+      ROTAQ_DISPATCH(add_panel_sums)
+      (run, *queries[q], &sums[2 * q * kPanelRows], rows, dots[q] + first);
+    }
+  }
 }
 
 void unpack_panel(const Run& run, const CodeRefs& codes, uint8_t* panel) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "base/memory.h"
 #include "base/strided.h"
@@ -34,6 +35,12 @@ class RunQuery {
 // dots[r] += <query, levels of row r>. A row's result does not depend on the instruction set or
 // on the other rows. `dots` has room for a multiple of 16 rows.
 void add_dots(const Run& run, const RunQuery& query, const CodeRefs& codes, float* dots);
+// The same, bit for bit, into dots[q] for each of some queries. It unpacks the rows only once.
+void add_dots(const Run& run, std::span<const RunQuery* const> queries, const CodeRefs& codes,
+              Strided<float> dots);
+
+// Unpacking a panel takes about as long as scoring its rows this many times.
+inline constexpr size_t kMinPanelQueries = 3;
 
 // Writes the high bytes of up to 64 rows' levels as a panel of depth run.units() * kUnit, in scan
 // order. Rows past the last repeat it.

@@ -18,11 +18,27 @@ Scorer::Scorer(std::shared_ptr<const CodeFormat> format, float* rotated, double 
 }
 
 void Scorer::score(const CodeBatch& batch, float* scores) const {
-  const Codec& codec = format_->codec();
   std::array<float, kMaxScales * CodeBatch::kMaxRows> storage;
   const Strided<float> dots{storage.data(), CodeBatch::kMaxRows};
-  codec.dots(query_, batch.refs(), dots);
-  const size_t scales = codec.scale_count();
+  format_->codec().dots(query_, batch.refs(), dots);
+  finish(batch, dots, scores);
+}
+
+void Scorer::score(std::span<const std::unique_ptr<Scorer>> scorers, const CodeBatch& batch,
+                   Strided<float> scores) {
+  if (scorers.size() == 1) return scorers[0]->score(batch, scores[0]);
+  std::vector<const CodecQuery*> queries(scorers.size());
+  for (size_t q = 0; q < scorers.size(); ++q) queries[q] = &scorers[q]->query_;
+  thread_local Buffer<float> storage;
+  const Strided<float> dots{at_least(storage, scorers.size() * kMaxScales * CodeBatch::kMaxRows),
+                            CodeBatch::kMaxRows};
+  scorers[0]->format_->codec().dots(queries, batch.refs(), dots);
+  for (size_t q = 0; q < scorers.size(); ++q)
+    scorers[q]->finish(batch, dots.rows_from(q * kMaxScales), scores[q]);
+}
+
+void Scorer::finish(const CodeBatch& batch, Strided<const float> dots, float* scores) const {
+  const size_t scales = format_->codec().scale_count();
   for (size_t r = 0; r < batch.size(); ++r) {
     float product = batch.along(r) * along_centre_;
     for (size_t s = 0; s < scales; ++s) product += batch.scales(r)[s] * dots[s][r];

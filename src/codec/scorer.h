@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "codec/code_format.h"
 
@@ -14,8 +15,13 @@ class Scorer {
 
   [[nodiscard]] const CodeFormat& format() const { return *format_; }
   void score(const CodeBatch& batch, float* scores) const;
+  // scores[q] gets what scorers[q]->score would give. They have one format.
+  static void score(std::span<const std::unique_ptr<Scorer>> scorers, const CodeBatch& batch,
+                    Strided<float> scores);
 
  private:
+  void finish(const CodeBatch& batch, Strided<const float> dots, float* scores) const;
+
   std::shared_ptr<const CodeFormat> format_;
   Metric metric_;
   float length_;

@@ -8,8 +8,6 @@
 namespace rotaq::detail {
 namespace {
 
-// Unpacking a panel takes about as long as scoring its rows this many times.
-constexpr size_t kMinPanelQueries = 3;
 // A step's rows stay in the second cache while the queries of a batch take turns.
 constexpr size_t kStepBytes = size_t{512} << 10;
 constexpr size_t kMaxStepBlocks = 64;

@@ -279,6 +279,22 @@ TEST(Quantizer, ScoresScatteredCodesAndCodePairs) {
   }
 }
 
+TEST(Quantizer, ManyQueriesScoreAsEachDoesAlone) {
+  for_each_setting({7, 130}, {1, 3.5, 6.5}, [](size_t dim, const CodecOptions& options) {
+    const Matrix x = gaussian(171, dim);
+    const Matrix q = gaussian(7, dim, 2);
+    const Quantizer quantizer(dim, options);
+    const std::vector<uint8_t> codes = encode(quantizer, x);
+    Matrix alone(q.count, x.count);
+    for (size_t i = 0; i < q.count; ++i) quantizer.prepare(Rows(q[i])).score(codes, alone[i]);
+    on_each_isa([&] {
+      Matrix together(q.count, x.count);
+      quantizer.inner_products(q.rows(), codes, together.values);
+      EXPECT_TRUE(together.values == alone.values);
+    });
+  });
+}
+
 TEST(Quantizer, NamesWhatIsWrong) {
   EXPECT_THAT([] { Quantizer(0); }, fails_with("dim must be from 1 to 65536, got 0"));
   EXPECT_THAT([] { Quantizer(8, {.bits = 9}); }, fails_with("bits must be from 1 to 8, got 9"));
