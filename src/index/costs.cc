@@ -10,7 +10,7 @@ Costs::Costs(const Snapshot& snapshot, size_t queries) {
   const BlockLayout& layout = snapshot.layout();
   const double share = 1 / static_cast<double>(queries);
   const auto counted = static_cast<double>(counted_slices(layout));
-  kernel = static_cast<double>(queries) >= 3 + 0.2 * counted ? kCounts : kWeights;
+  kernel = static_cast<double>(queries) >= 5 + 0.3 * counted ? kCounts : kWeights;
   // Tiles of more than five slices leave the first cache.
   per_depth = kernel == kWeights ? 0.4 + 0.5 * share : counted > 5 ? 0.2 : 0.15;
 

@@ -52,7 +52,6 @@ HWY_INLINE I32 sum_halves(const Vec<uint64_t> (&halves)[4]) {
 // slice starts at `signs`. Meanwhile it asks for as many bytes from `upcoming` on.
 template <bool kFromPath>
 HWY_INLINE I32 weigh_agreements(const uint8_t* signs, const uint8_t* upcoming, const Sieve& sieve) {
-  constexpr size_t kSlicesInByte = 255 / (8 * 3);
   const auto* weights = static_cast<const SliceWeights*>(sieve.query);
   const auto spread = [](const uint64_t* bits) ROTAQ_INLINE_LAMBDA {
     return hn::LoadDup128(kU8, reinterpret_cast<const uint8_t*>(bits));
@@ -64,21 +63,22 @@ HWY_INLINE I32 weigh_agreements(const uint8_t* signs, const uint8_t* upcoming, c
     earlier[i] = hn::Zero(kU8);
   });
   for (size_t unit = 0; unit < sieve.depth;) {
-    U8 narrow[4];
-    unroll<4>([&](auto i) ROTAQ_INLINE_LAMBDA { narrow[i] = hn::Zero(kU8); });
-    for (const size_t end = std::min<size_t>(sieve.depth, unit + kSlicesInByte); unit < end;
+    BitTally tallies[4];
+    for (const size_t end = std::min<size_t>(sieve.depth, unit + BitTally::kMaxAdds); unit < end;
          ++unit) {
       const U8 negative = spread(weights[unit].negative);
-      const BitScale scale(spread(weights[unit].ones), spread(weights[unit].twos));
+      const U8 ones = spread(weights[unit].ones);
+      const U8 twos = spread(weights[unit].twos);
       unroll<4>([&](auto i) ROTAQ_INLINE_LAMBDA {
         if constexpr (i < 4 / kColumns) prefetch(upcoming + unit * kSliceStride + i * kCacheLine);
         U8 bits = hn::Load(kU8, signs + unit * kSliceStride + i * kCacheLine);
         if constexpr (kFromPath) bits = signs_of_path(bits, std::exchange(earlier[i], bits));
-        narrow[i] = hn::Add(narrow[i], scale.weigh(hn::Xor(bits, negative)));
+        tallies[i].add(bits, negative, ones, twos);
       });
     }
-    unroll<4>([&](auto i)
-                  ROTAQ_INLINE_LAMBDA { sums[i] = hn::Add(sums[i], hn::SumsOf8(narrow[i])); });
+    unroll<4>([&](auto i) ROTAQ_INLINE_LAMBDA {
+      sums[i] = hn::Add(sums[i], hn::SumsOf8(tallies[i].total()));
+    });
   }
   return sum_halves(sums);
 }

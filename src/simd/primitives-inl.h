@@ -311,41 +311,44 @@ HWY_INLINE void lookup_floats(const float* table, [[maybe_unused]] size_t count,
   unroll<4>([&](auto i) ROTAQ_INLINE_LAMBDA { found[i] = hn::GatherIndex(kF32, table, index[i]); });
 }
 
-// Gives each bit of a vector a weight from 0 to 3.
-class BitScale {
+// For each byte, adds up the bits in which two vectors differ, with weights from 0 to 3.
+class BitTally {
  public:
-#if HWY_TARGET == HWY_AVX3_DL || HWY_TARGET == HWY_NEON
-  HWY_INLINE BitScale(U8 ones, U8 twos) : ones_(ones), twos_(twos) {}
+  static constexpr size_t kMaxAdds = 255 / (8 * 3);
 
-  // For each byte, the total weight of its set bits.
-  [[nodiscard]] HWY_INLINE U8 weigh(U8 bits) const {
-    const U8 twos = hn::PopulationCount(hn::And(bits, twos_));
-    return hn::Add(hn::Add(hn::PopulationCount(hn::And(bits, ones_)), twos), twos);
+  HWY_INLINE BitTally() : ones_(hn::Zero(kU8)), twos_(hn::Zero(kU8)) {}
+
+  // `ones` and `twos` are the weights' two bits.
+  ROTAQ_INLINE void add(U8 a, U8 b, U8 ones, U8 twos) {
+#if HWY_TARGET == HWY_AVX3_DL || HWY_TARGET == HWY_NEON
+    const auto count = [&](U8 mask) ROTAQ_INLINE_LAMBDA {
+#if ROTAQ_AVX512
+      return hn::PopulationCount(U8{_mm512_ternarylogic_epi32(a.raw, b.raw, mask.raw, 0x28)});
+#else
+      return hn::PopulationCount(hn::And(hn::Xor(a, b), mask));
+#endif
+    };
+    ones_ = hn::Add(ones_, count(ones));
+    twos_ = hn::Add(twos_, count(twos));
+#else
+    alignas(16) static constexpr uint8_t kCounts[2][16] = {
+        {0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4},
+        {0, 2, 2, 4, 2, 4, 4, 6, 2, 4, 4, 6, 4, 6, 6, 8}};
+    const U8 bits = hn::Xor(a, b);
+    const auto count = [&](const uint8_t* counts, U8 mask) ROTAQ_INLINE_LAMBDA {
+      const U8 table = hn::LoadDup128(kU8, counts);
+      const U8 low = hn::And(bits, hn::And(mask, hn::Set(kU8, 15)));
+      const U8 high = hn::And(shift_dirty<-4>(bits), hn::ShiftRight<4>(mask));
+      return hn::Add(hn::TableLookupBytes(table, low), hn::TableLookupBytes(table, high));
+    };
+    ones_ = hn::Add(ones_, hn::Add(count(kCounts[0], ones), count(kCounts[1], twos)));
+#endif
   }
+  [[nodiscard]] HWY_INLINE U8 total() const { return hn::Add(ones_, hn::Add(twos_, twos_)); }
 
  private:
   U8 ones_;
   U8 twos_;
-#else
-  ROTAQ_INLINE BitScale(U8 ones, U8 twos)
-      : nibbles_{hn::And(ones, hn::Set(kU8, 15)), hn::ShiftRight<4>(ones),
-                 hn::And(twos, hn::Set(kU8, 15)), hn::ShiftRight<4>(twos)} {}
-
-  [[nodiscard]] ROTAQ_INLINE U8 weigh(U8 bits) const {
-    alignas(16) static constexpr uint8_t kCounts[2][16] = {
-        {0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4},
-        {0, 2, 2, 4, 2, 4, 4, 6, 2, 4, 4, 6, 4, 6, 6, 8}};
-    const U8 high = shift_dirty<-4>(bits);
-    const auto count = [&](size_t i) ROTAQ_INLINE_LAMBDA {
-      return hn::TableLookupBytes(hn::LoadDup128(kU8, kCounts[i / 2]),
-                                  hn::And(i % 2 == 0 ? bits : high, nibbles_[i]));
-    };
-    return hn::Add(hn::Add(count(0), count(1)), hn::Add(count(2), count(3)));
-  }
-
- private:
-  U8 nibbles_[4];
-#endif
 };
 
 // Lane i of the mask in bit i.
