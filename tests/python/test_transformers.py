@@ -215,6 +215,11 @@ def test_a_saved_or_copied_cache_goes_on_as_the_original(tmp_path):
         assert torch.equal(in_chunks(model, other, ids[:, 300:], [99, 1], mask), right)
 
     assert list(tmp_path.iterdir()) == [path]
+    path.chmod(0o600)
+    (link := tmp_path / "link").symlink_to(path)
+    cache.save(link)
+    assert link.is_symlink()
+    assert path.stat().st_mode & 0o777 == 0o600
     with pytest.raises(ValueError, match="other layers"):
         CompressedCache.load(path, tiny_model())
     good = path.read_bytes()

@@ -6,6 +6,7 @@ LAYER/ROW.rqkv   the bytes of one KVCache
 
 import json
 import os
+import shutil
 import uuid
 import zipfile
 from collections.abc import Sequence
@@ -22,9 +23,13 @@ _VERSION = 1
 
 
 def write(layers: Sequence[Any], path: str | os.PathLike[str]) -> None:
-    temporary = Path(f"{os.fspath(path)}.{uuid.uuid4().hex}.tmp")
+    """Follows symbolic links, and keeps the permissions of a file that exists."""
+    path = Path(path).resolve()
+    temporary = Path(f"{path}.{uuid.uuid4().hex}.tmp")
     try:
         with open(temporary, "xb") as file:
+            if path.exists():
+                shutil.copymode(path, temporary)
             with zipfile.ZipFile(file, "w") as archive:
                 described = [_describe(layer) for layer in layers]
                 text = json.dumps(
