@@ -87,7 +87,7 @@ void write_shapes(const fs::path& folder) {
 }
 
 bool has_numbers(const fs::path& path) {
-  return path.extension() != ".txt" && path.extension() != ".codes" && !is_directory(path);
+  return path.extension() == ".rq" || path.extension() == ".kv" || path.extension() == ".quantizer";
 }
 
 void write_format(const fs::path& folder) {
