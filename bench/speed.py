@@ -15,7 +15,7 @@ SPEED_COLUMNS = {
     "speed-up alone": ".2f",
     "speed-up in a batch": ".2f",
 }
-EFFORTS = [round(1.1**step, 4) for step in range(-60, 25)]
+EFFORTS = [round(1.04**step, 4) for step in range(-150, 60)]
 _SINGLE_QUERIES = 100
 
 

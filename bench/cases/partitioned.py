@@ -24,8 +24,8 @@ from rotaq.evaluation.contenders import Contender, RotaqIndex
 from rotaq.evaluation.dataset import Dataset, Ids, recall
 from rotaq.report import Table
 
-# Neighbouring settings differ by a tenth.
-_PROBES = sorted({round(1.1**step) for step in range(100)})
+# Neighbouring settings differ by a twenty-fifth, as ours do.
+_PROBES = sorted({round(1.04**step) for step in range(250)})
 
 
 class Tuned(NamedTuple):
