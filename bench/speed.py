@@ -21,6 +21,8 @@ _SINGLE_QUERIES = 100
 
 def least(ladder: Sequence[Any], measure: Callable[[Any], float], goal: float) -> Any:
     """The first setting whose recall reaches the goal, or else the last."""
+    if measure(ladder[-1]) < goal:
+        return ladder[-1]
     return ladder[bisect.bisect_left(ladder, goal, hi=len(ladder) - 1, key=measure)]
 
 

@@ -75,10 +75,7 @@ class _Trial:
         columns = {"goal": ".2f", "index": "", "setting": "", "recall": ".4f", **SPEED_COLUMNS}
         table = Table(f"Searching {data} at {self.bits:g} bits, k = {self.k}", columns)
         for goals, others, reranked in groups:
-            tuned = [self._tune_peer(peer, goals, reranked) for peer in others if goals]
-            for goal in goals:
-                rivals = [each for by_goal in tuned for each in by_goal[goal]]
-                self._race(table, goal, [self._tune_ours(goal, reranked), *rivals])
+            self._race_all(table, goals, others, reranked)
         default, exhaustive = (self._recall(self._ours(exhaustive=all_)) for all_ in (False, True))
         table.note = (
             f"Times are for one query; speed-ups are ours. Our default search has recall "
@@ -86,6 +83,14 @@ class _Trial:
             f"{peers.versions([*self.plain, *self.reranking])}"
         )
         return [self._builds(), table]
+
+    def _race_all(
+        self, table: Table, goals: Sequence[float], others: Sequence[Peer], reranked: bool
+    ) -> None:
+        tuned = [self._tune_peer(peer, goals, reranked) for peer in others if goals]
+        for goal in goals:
+            rivals = [each for by_goal in tuned for each in by_goal[goal]]
+            self._race(table, goal, [self._tune_ours(goal, reranked), *rivals])
 
     def _race(self, table: Table, goal: float, entrants: Sequence[Tuned]) -> None:
         """An index that cannot reach the goal shows its best recall. Ours is timed even so."""

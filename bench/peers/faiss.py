@@ -18,15 +18,18 @@ class Faiss(FaissIndex, Peer):
         self.partitions = partitions
 
     def search(self, queries: Floats, k: int) -> NDArray[Any]:
+        # With residuals, FastScan makes a table for each probe, and crashes past 2 GiB of them.
+        step = (100_000 if self.recipe.endswith("fsr") else 400_000) // self.probes
+        if len(queries) <= step:
+            return self._search(queries, k)
+        pieces = [queries[at : at + step] for at in range(0, len(queries), step)]
+        return np.concatenate([self._search(piece, k) for piece in pieces])
+
+    def _search(self, queries: Floats, k: int) -> NDArray[Any]:
         if self.partitions > 1:
             if not hasattr(self, "lists"):
                 self.lists = self.inner()
             self.lists.nprobe = self.probes
-        # With residuals, PQ FastScan makes a table for each probe, and crashes past 2 GiB of them.
-        step = 100_000 // self.probes if self.recipe.endswith("fsr") else len(queries)
-        if len(queries) > step:
-            pieces = [queries[at : at + step] for at in range(0, len(queries), step)]
-            return np.concatenate([self.search(piece, k) for piece in pieces])
         return super().search(queries, k)
 
     def save(self, folder: Path) -> None:
@@ -49,7 +52,7 @@ class RefinedFaiss(Faiss):
         super().load(folder, rows, metric)
         self._keep(rows)
 
-    def search(self, queries: Floats, k: int) -> NDArray[Any]:
+    def _search(self, queries: Floats, k: int) -> NDArray[Any]:
         self.lists.nprobe, self.refined.k_factor = self.probes, self.shortlist
         return self.refined.search(padded(queries, self.group), k)[1]
 

@@ -12,10 +12,12 @@
 namespace rotaq::detail {
 namespace {
 
-// More cells let a search skip more rows, but the kernels want some five blocks at a time.
-size_t cells_for(size_t rows) {
-  return round_up(std::min(ceil_div(rows, 256), static_cast<size_t>(5 * std::sqrt(rows))),
-                  kPanelRows);
+// More cells let a search skip more rows, but each visit has a cost of its own, which counts for
+// more where rows are short.
+size_t cells_for(size_t rows, size_t dims) {
+  return round_up(
+      std::min(ceil_div(rows, dims > 512 ? 256 : 352), static_cast<size_t>(5 * std::sqrt(rows))),
+      kPanelRows);
 }
 
 Subspace fit_subspace(const Snapshot& snapshot, std::span<const Place> places) {
@@ -69,7 +71,7 @@ Segment partition(const Snapshot& snapshot, std::span<const Place> places) {
   auto cells = std::make_shared<Cells>();
   cells->space = fit_subspace(snapshot, places);
   const size_t axes = cells->space.size();
-  const size_t count = cells_for(places.size());
+  const size_t count = cells_for(places.size(), snapshot.codec().rotated_dim());
   std::vector<float> squares(places.size());
   const Clusters clusters = find_clusters(project(snapshot, places, cells->space, squares), count);
 

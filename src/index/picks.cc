@@ -13,10 +13,10 @@ namespace {
 constexpr size_t kRanks = 64;
 constexpr unsigned kMaxRepeats = 6;
 constexpr unsigned kReciprocals[kMaxRepeats] = {4096, 1365, 819, 585, 455, 372};  // Of 1, 3, 5 ...
-// Sizes are integers whose root mean square is this. Those under a third of it are not worth their
+// Sizes are integers whose root mean square is this. Those under 0.6 of it are not worth their
 // time.
 constexpr float kUsualSize = 24;
-constexpr unsigned kLeastSize = 8;
+constexpr unsigned kLeastSize = 14;
 
 struct Entry {
   uint16_t coordinate;

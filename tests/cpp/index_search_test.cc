@@ -98,8 +98,8 @@ TEST(IndexSearch, DefaultHasTheExhaustiveRecallInEveryShape) {
 }
 
 TEST(IndexSearch, LessEffortStillFindsMostNeighbours) {
-  const Matrix queries = clustered(50, 64, 2);
-  Index index = index_of(clustered(20'000, 64));
+  const Matrix queries = gaussian(50, 12, 2);
+  Index index = index_of(gaussian(20'000, 12));
   reshape(index, Shape::partitioned);
   const Ids all = ids_of(index.search(queries.rows(), 10, kExhaustive));
   const double least = recall(ids_of(index.search(queries.rows(), 10, {.effort = 1e-4})), all, 10);

@@ -140,7 +140,7 @@ TEST(Picks, TotalsAreThoseOfTheList) {
   const Matrix query = gaussian(1, 384);
   Picks picks;
   picks.assign(query[0].data(), 384);
-  ASSERT_GE(picks.totals().size(), 10);
+  ASSERT_GE(picks.totals().size(), 6);
   std::vector<float> weights(384);
   for (size_t i = 0; i < picks.totals().size() * Picks::kGroup; ++i) {
     weights[picks.data()[i] / Picks::kSpacing] += i % Picks::kGroup < Picks::kGroup / 2 ? 1 : -1;
@@ -148,7 +148,7 @@ TEST(Picks, TotalsAreThoseOfTheList) {
     EXPECT_NEAR(picks.totals()[i / Picks::kGroup].along, dot(weights, query[0]), 0.01);
     EXPECT_EQ(picks.totals()[i / Picks::kGroup].squares, dot(weights, weights));
   }
-  EXPECT_GT(dot(weights, query[0]) / length(weights) / length(query[0]), 0.96);
+  EXPECT_GT(dot(weights, query[0]) / length(weights) / length(query[0]), 0.92);
 
   picks.assign(std::vector<float>(128, 1).data(), 128);
   EXPECT_TRUE(picks.totals().empty());
