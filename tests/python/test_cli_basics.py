@@ -15,8 +15,9 @@ from rotaq.report import Table, print_tables
 def test_help_lists_every_command_and_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "rotaq", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    for info in app.registered_commands:
-        assert f"\n  {info.name or info.callback.__name__} " in done.stdout
+    assert len(app.commands) == 11
+    for name in app.commands:
+        assert f"\n  {name} " in done.stdout
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert not imported & {"numpy", "rich", "torch", "matplotlib"}
 

@@ -2,50 +2,54 @@
 
 import io
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 import rotaq
 from rotaq.cli import build, change, evaluate, info, kv_eval, reproduce, search
 from rotaq.cli.errors import reported_errors
 
-# Help stays plain text: Typer's Rich help takes longer to import than all the rest.
-app = typer.Typer(
-    help="Compress vectors to a few bits a coordinate, with no training, and search them.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-app.command()(evaluate.demo)
-app.command("eval")(evaluate.evaluate)
-app.command()(build.build)
-app.command()(search.search)
-app.command()(info.info)
-app.command()(change.add)
-app.command()(change.remove)
-app.command()(change.merge)
-app.command()(info.verify)
-app.command("kv-eval")(kv_eval.kv_eval)
-app.command()(reproduce.reproduce)
 
-
-def _print_version(asked: bool) -> None:
+def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
     if asked:
         print(f"rotaq {rotaq.__version__} ({rotaq.isa()})")
-        raise typer.Exit
+        context.exit()
 
 
-@app.callback()
-def _global_options(
-    threads: Annotated[int | None, typer.Option(min=1, help="Default: one a core.")] = None,
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
+@click.group(
+    commands=[
+        evaluate.demo,
+        evaluate.evaluate,
+        build.build,
+        search.search,
+        info.info,
+        change.add,
+        change.remove,
+        change.merge,
+        info.verify,
+        kv_eval.kv_eval,
+        reproduce.reproduce,
+    ],
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "show_default": True,
+    },
+)
+@click.option("--threads", type=click.IntRange(1), help="Default: one a core.")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version.",
+)
+def app(threads: int | None) -> None:
+    """Compress vectors to a few bits a coordinate, with no training, and search them.
+
+    Start with `rotaq demo`, or with `rotaq eval FILE`.
+    """
     if threads:
         rotaq.set_num_threads(threads)
 

@@ -1,9 +1,9 @@
 """rotaq add, remove and merge. Each saves once, at the end, so a failure changes nothing."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Option
+from click import argument, command, option
 
 import rotaq
 from rotaq.cli import options as o
@@ -12,23 +12,17 @@ from rotaq.cli.info import describe
 from rotaq.report import print_facts, progress
 
 
+@command()
+@o.index_file
+@o.vector_files
+@option("--upsert", is_flag=True, help="Replace rows whose ids exist.")
+@o.reading()
+@o.json
 def add(
-    path: o.IndexFile,
-    files: o.VectorFiles,
-    upsert: Annotated[bool, Option("--upsert", help="Replace rows whose ids exist.")] = False,
-    format: o.Format = None,
-    column: o.Column = None,
-    id_column: o.IdColumn = None,
-    label_column: o.LabelColumn = None,
-    header: o.Header = None,
-    decimal: o.Decimal = None,
-    encoding: o.Encoding = o.UTF8,
-    as_json: o.Json = False,
+    path: Path, files: tuple[Path, ...], upsert: bool, reading: dict[str, Any], as_json: bool
 ) -> None:
     """Add files of vectors to an index."""
     index = rotaq.Index.load(path, mmap=True)
-    keys = {"id_column": id_column, "label_column": label_column}
-    reading = o.reading(format, column, header, decimal, encoding, **keys)
     before = len(index)
     read = sum(add_file(index, file, reading, upsert) for file in files)
     index.save(path)
@@ -36,12 +30,14 @@ def add(
     print_facts({"added": added, "replaced": read - added, "rows": len(index)}, as_json)
 
 
+@command()
+@o.index_file
+@argument("ids", metavar="[ID]...", nargs=-1)
+@option("--ids-from", type=o.PATH, help="A file with one id a line.")
+@option("--label", help="Remove every row with this label.")
+@o.json
 def remove(
-    path: o.IndexFile,
-    ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Ids to remove.")] = None,
-    ids_from: Annotated[Path | None, Option(help="A file with one id a line.")] = None,
-    label: Annotated[str | None, Option(help="Remove every row with this label.")] = None,
-    as_json: o.Json = False,
+    path: Path, ids: tuple[str, ...], ids_from: Path | None, label: str | None, as_json: bool
 ) -> None:
     """Remove rows from an index, by id or by label."""
     if bool(ids or ids_from) == (label is not None):
@@ -51,7 +47,7 @@ def remove(
     if label is not None:
         removed = index.remove(label=parse_label(label, index))
     else:
-        wanted = {parse_key(text, index.id_type, "id") for text in ids or []}
+        wanted = {parse_key(text, index.id_type, "id") for text in ids}
         wanted.update(read_ids(ids_from, index) if ids_from else [])
         removed = index.remove(sorted(wanted))
         missing = len(wanted) - removed
@@ -60,13 +56,13 @@ def remove(
     print_facts({"removed": removed, "not found": missing, "rows": len(index)}, as_json)
 
 
-def merge(
-    paths: Annotated[list[Path], Argument(metavar="INDEX...", help="Indexes with equal settings.")],
-    output: Annotated[Path, Option("-o", "--output", help="The merged index.")],
-    force: o.Force = False,
-    as_json: o.Json = False,
-) -> None:
-    """Join indexes into one, without encoding again."""
+@command()
+@argument("paths", metavar="INDEX...", nargs=-1, required=True, type=o.PATH)
+@option("-o", "--output", type=o.PATH, required=True, help="The merged index.")
+@o.force
+@o.json
+def merge(paths: tuple[Path, ...], output: Path, force: bool, as_json: bool) -> None:
+    """Join indexes with equal settings, without encoding again."""
     check_output(output, force)
     if len({path.resolve() for path in paths}) < max(2, len(paths)):
         raise ValueError("name two or more indexes, each once")

@@ -1,9 +1,9 @@
 """rotaq eval and rotaq demo"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
+from click import IntRange, argument, command, option
 
 from rotaq.cli import options as o
 from rotaq.cli.files import first_rows
@@ -14,46 +14,43 @@ if TYPE_CHECKING:
     from rotaq.evaluation.dataset import Dataset
 
 
+@command("eval")
+@argument("file", type=o.PATH)
+@option("--bits", default="1,2,3,4,8", help="The widths to try.")
+@o.neighbours
+@option("--rows", type=IntRange(2), default=100_000, help="Read at most this many rows.")
+@option("--queries", type=o.PATH, help="A file of queries. Default: rows held out at random.")
+@o.quantizers
+@o.metric
+@o.codec()
+@o.reading()
+@o.json
 def evaluate(
-    file: Annotated[Path, Argument(help="A file of vectors.")],
-    bits: Annotated[str, Option(help="The widths to try.")] = "1,2,3,4,8",
-    k: o.Neighbours = 10,
-    rows: Annotated[int, Option(min=2, help="Read at most this many rows.")] = 100_000,
-    queries: Annotated[
-        Path | None, Option(help="A file of queries. Default: rows held out at random.")
-    ] = None,
-    quantizers: o.Quantizers = None,
-    metric: o.Metric = "cosine",
-    method: o.Method = "trellis",
-    rotation: o.Rotation = "hadamard",
-    seed: o.Seed = 0,
-    center: o.Center = True,
-    format: o.Format = None,
-    column: o.Column = None,
-    id_column: o.IdColumn = None,
-    label_column: o.LabelColumn = None,
-    header: o.Header = None,
-    decimal: o.Decimal = None,
-    encoding: o.Encoding = o.UTF8,
-    as_json: o.Json = False,
+    file: Path,
+    bits: str,
+    k: int,
+    rows: int,
+    queries: Path | None,
+    quantizers: tuple[str, ...],
+    metric: str,
+    codec: dict[str, Any],
+    reading: dict[str, Any],
+    as_json: bool,
 ) -> None:
     """Measure recall, size and speed of each width on your vectors."""
     from rotaq.evaluation.widths import compare_widths
 
     widths = o.numbers(bits, "--bits")
-    others = {spec: load_class(spec) for spec in quantizers or []}
-    keys = {"id_column": id_column, "label_column": label_column}
-    reading = o.reading(format, column, header, decimal, encoding, **keys)
+    others = {spec: load_class(spec) for spec in quantizers}
     data = load_dataset(file, queries, reading, rows, metric)
-    codec = {"method": method, "rotation": rotation, "seed": seed, "center": center}
     print_tables([compare_widths(data, widths, k, codec, others)], as_json)
 
 
-def demo(
-    rows: Annotated[int, Option(min=10, max=10_000_000, help="Rows to generate.")] = 20_000,
-    dim: Annotated[int, Option(min=1, max=4096, help="Their dimension.")] = 768,
-    as_json: o.Json = False,
-) -> None:
+@command()
+@option("--rows", type=IntRange(10, 10_000_000), default=20_000, help="Rows to generate.")
+@option("--dim", type=IntRange(1, 4096), default=768, help="Their dimension.")
+@o.json
+def demo(rows: int, dim: int, as_json: bool) -> None:
     """Compress and search generated embeddings. Needs no file."""
     from rotaq.evaluation.synthetic import generate
     from rotaq.evaluation.widths import compare_widths

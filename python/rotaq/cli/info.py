@@ -5,6 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from click import command
+
 import rotaq
 from rotaq.cli import options as o
 from rotaq.report import print_facts
@@ -30,12 +32,18 @@ def describe(index: rotaq.Index, path: Path) -> dict[str, Any]:
     }
 
 
-def info(path: o.IndexFile, as_json: o.Json = False) -> None:
+@command()
+@o.index_file
+@o.json
+def info(path: Path, as_json: bool) -> None:
     """Show an index's size and settings."""
     print_facts(describe(rotaq.Index.load(path, mmap=True), path), as_json)
 
 
-def verify(path: o.IndexFile, as_json: o.Json = False) -> None:
+@command()
+@o.index_file
+@o.json
+def verify(path: Path, as_json: bool) -> None:
     """Check every checksum of an index."""
     index = rotaq.Index.load(path, mmap=True)
     index.verify()

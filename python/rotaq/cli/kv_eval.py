@@ -1,9 +1,9 @@
 """rotaq kv-eval"""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from typer import Argument, Option
+from click import Choice, IntRange, argument, command, option
 
 import rotaq
 from rotaq.cli import options as o
@@ -13,36 +13,53 @@ from rotaq.report import Table, print_tables
 _PARTS = ("predictions", "needles", "speed")
 
 
+@command("kv-eval")
+@argument("model")
+@option("--bits", default="4,3.5,2.5", help="The widths to try. 4/3 is for keys/values.")
+@option("--measure", help=f"Some of {','.join(_PARTS)}. Default: all, or LongBench alone.")
+@option("--text", type=o.PATH, help="A text to read. Default: Python's manual.")
+@option("--context", type=IntRange(32), help="Tokens. Default: 2048, or the model's limit.")
+@option("--passages", type=IntRange(1), default=2, help="To score, and haystacks a length.")
+@option("--plot", type=o.PATH, help="Draw the needles' heat map into this file.")
+@option("--longbench", type=o.PATH, multiple=True, help="Score this JSON Lines file. Repeatable.")
+@option("--examples", type=IntRange(1), default=50, help="The most to take from each such file.")
+@o.quantizers
+@o.codec(
+    center="Take the keys' means out.",
+    balance=option("--balance/--no-balance", default=True, help="Scale keys to suit the queries."),
+    exact_first=option(
+        "--exact-first", type=IntRange(0), default=4, help="First tokens to keep at 16 bits."
+    ),
+    exact_recent=option(
+        "--exact-recent", type=IntRange(0), default=128, help="Last tokens to keep at 16 bits."
+    ),
+)
+@option(
+    "--dtype",
+    type=Choice(["float32", "bfloat16", "float16"]),
+    default="float32",
+    help="The type that the model runs in.",
+)
+@o.json
 def kv_eval(
-    model: Annotated[str, Argument(help="A folder, or a model's name on the Hugging Face Hub.")],
-    bits: Annotated[str, Option(help="The widths to try. 4/3 is for keys/values.")] = "4,3.5,2.5",
-    measure: Annotated[
-        str | None, Option(help=f"Some of {','.join(_PARTS)}. Default: all, or LongBench alone.")
-    ] = None,
-    text: Annotated[Path | None, Option(help="A text to read. Default: Python's manual.")] = None,
-    context: Annotated[
-        int | None, Option(min=32, help="Tokens. Default: 2048, or the model's limit.")
-    ] = None,
-    passages: Annotated[int, Option(min=1, help="Passages to score, and haystacks a length.")] = 2,
-    plot: Annotated[Path | None, Option(help="Draw the needles' heat map into this file.")] = None,
-    longbench: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="Score this JSON Lines file. Repeatable.")
-    ] = None,
-    examples: Annotated[int, Option(min=1, help="The most to take from each such file.")] = 50,
-    quantizers: o.Quantizers = None,
-    method: o.Method = "trellis",
-    rotation: o.Rotation = "hadamard",
-    seed: o.Seed = 0,
-    center: Annotated[bool, Option(help="Take the keys' means out.")] = True,
-    balance: Annotated[bool, Option(help="Scale the keys' channels to suit the queries.")] = True,
-    exact_first: Annotated[int, Option(min=0, help="First tokens to keep at 16 bits.")] = 4,
-    exact_recent: Annotated[int, Option(min=0, help="Last tokens to keep at 16 bits.")] = 128,
-    dtype: Annotated[
-        Literal["float32", "bfloat16", "float16"], Option(help="The type that the model runs in.")
-    ] = "float32",
-    as_json: o.Json = False,
+    model: str,
+    bits: str,
+    measure: str | None,
+    text: Path | None,
+    context: int | None,
+    passages: int,
+    plot: Path | None,
+    longbench: tuple[Path, ...],
+    examples: int,
+    quantizers: tuple[str, ...],
+    codec: dict[str, Any],
+    dtype: str,
+    as_json: bool,
 ) -> None:
-    """Measure what a compressed KV cache does to your model."""
+    """Measure what a compressed KV cache does to your model.
+
+    MODEL is a folder, or a name on the Hugging Face Hub.
+    """
     parts = measure.split(",") if measure else [] if longbench else list(_PARTS)
     if unknown := set(parts) - set(_PARTS):
         raise ValueError(f"--measure takes some of {','.join(_PARTS)}, not {min(unknown)!r}")
@@ -56,20 +73,18 @@ def kv_eval(
     from rotaq.kv_eval.subject import Subject
 
     widths = contenders.parse_widths(bits)
-    exact = {"exact_first": exact_first, "exact_recent": exact_recent}
-    codec: dict[str, Any] = {"method": method, "rotation": rotation, "seed": seed}
-    codec |= {"center": center, "balance": balance, **exact}
+    exact = {name: codec[name] for name in ("exact_first", "exact_recent")}
     caches = [contenders.ours(keys, values, **codec) for keys, values in widths]
     means = list(dict.fromkeys(sum(pair) / 2 for pair in widths))
-    for spec in quantizers or []:
+    for spec in quantizers:
         caches += contenders.from_class(load_class(spec), means, **exact)
-    tasks = {str(path): suite.read(path, examples) for path in longbench or []}
+    tasks = {str(path): suite.read(path, examples) for path in longbench}
 
     require("torch", "transformers").set_num_threads(rotaq.num_threads())
     subject = Subject.load(model, text, dtype)
     context = context or min(2048, subject.limit)
     subject.check_length(context)
-    if "predictions" in parts and context * 3 // 4 < exact_first + exact_recent + 65:
+    if "predictions" in parts and context * 3 // 4 < sum(exact.values()) + 65:
         raise ValueError(f"at {context} tokens the prompt would stay exact; raise --context")
     for cache in caches:
         cache.make(subject.model)  # One that cannot serve the model fails before the long work.

@@ -1,54 +1,86 @@
 """Options that several commands share, and what they turn into."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from typer import Argument, Option
+import click
+from click import Choice, IntRange, argument, option
 
-Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
-Force = Annotated[bool, Option("--force", help="Replace the output if it exists.")]
-IndexFile = Annotated[Path, Argument(metavar="INDEX", help="An index file.")]
-VectorFiles = Annotated[list[Path], Argument(metavar="FILE...", help="Files of vectors.")]
-Neighbours = Annotated[int, Option("-k", "--k", min=1, help="Neighbours for each query.")]
-Quantizers = Annotated[
-    list[str] | None,
-    Option("--quantizer", metavar="MODULE:CLASS", help="Also judge this quantizer. Repeatable."),
-]
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
 
-Metric = Annotated[Literal["cosine", "ip", "l2"], Option(help="How vectors are compared.")]
-Method = Annotated[Literal["trellis", "unbiased", "mse", "prod"], Option(help="The quantizer.")]
-Rotation = Annotated[
-    Literal["hadamard", "dense", "padded_hadamard", "rotor"], Option(help="The random rotation.")
-]
-Seed = Annotated[int, Option(min=0, max=2**64 - 1, help="Decides the rotation.")]
-Center = Annotated[bool, Option(help="Take the rows' shared direction out.")]
+# Reading a path says better than Click what is wrong with it.
+PATH = click.Path(readable=False, path_type=Path)
 
-Format = Annotated[str | None, Option(help="The input's format, if its extension does not say.")]
-Column = Annotated[str | None, Option(help="The column or array of vectors, or FIRST:LAST.")]
-IdColumn = Annotated[str | None, Option(help="The column of ids. Default: 'id'; '' for none.")]
-LabelColumn = Annotated[
-    str | None, Option(help="The column of labels. Default: 'label'; '' for none.")
-]
-KeyType = Annotated[Literal["int", "str"] | None, Option(help="Default: as in the first rows.")]
-Header = Annotated[
-    bool | None, Option("--header/--no-header", help="Whether a text table has a header.")
-]
-Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark of a text table.")]
-Encoding = Annotated[str, Option(help="The encoding of a text file.")]
-UTF8 = "utf-8-sig"
+json = option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+force = option("--force", is_flag=True, help="Replace the output if it exists.")
+index_file = argument("path", metavar="INDEX", type=PATH)
+vector_files = argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
+neighbours = option("-k", "--k", type=IntRange(1), default=10, help="Neighbours for each query.")
+quantizers = option(
+    "--quantizer",
+    "quantizers",
+    metavar="MODULE:CLASS",
+    multiple=True,
+    help="Also judge this quantizer. Repeatable.",
+)
+metric = option(
+    "--metric", type=Choice(["cosine", "ip", "l2"]), default="cosine", help="How to compare."
+)
 
 
-def reading(
-    format: str | None,
-    column: str | None,
-    header: bool | None,
-    decimal: str | None,
-    encoding: str,
-    **others: Any,
-) -> dict[str, Any]:
-    """Keyword arguments for `rotaq.read`."""
-    text = {"header": header, "decimal": decimal, "encoding": encoding}
-    return {"format": format, "column": column, **text, **others}
+def _group(name: str, options: dict[str, Decorator]) -> Decorator:
+    """Adds the options, and passes their values as one dictionary, the argument `name`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def grouped(**values: Any) -> None:
+            group = {key: values.pop(key) for key in options}
+            command(**values, **{name: group})
+
+        decorated: Command = grouped
+        for add in reversed(options.values()):
+            decorated = add(decorated)
+        return decorated
+
+    return decorate
+
+
+def codec(center: str = "Take the rows' shared direction out.", **others: Decorator) -> Decorator:
+    """Passes `codec`: keyword arguments for an index or a cache."""
+    methods = Choice(["trellis", "unbiased", "mse", "prod"])
+    rotations = Choice(["hadamard", "dense", "padded_hadamard", "rotor"])
+    seeds = IntRange(0, 2**64 - 1)
+    options: dict[str, Decorator] = {
+        "method": option("--method", type=methods, default="trellis", help="The quantizer."),
+        "rotation": option("--rotation", type=rotations, default="hadamard", help="The rotation."),
+        "seed": option("--seed", type=seeds, default=0, help="Decides the rotation."),
+        "center": option("--center/--no-center", default=True, help=center),
+    }
+    return _group("codec", options | others)
+
+
+def reading(labels: bool = True, types: bool = False) -> Decorator:
+    """Passes `reading`: keyword arguments for `rotaq.read`."""
+    options: dict[str, Decorator] = {
+        "format": option("--format", help="The input's format, if its extension does not say."),
+        "column": option("--column", help="The column or array of vectors, or FIRST:LAST."),
+    }
+    for key in ("id", "label") if labels else ("id",):
+        about = f"The column of {key}s. Default: '{key}'; '' for none."
+        options[f"{key}_column"] = option(f"--{key}-column", help=about)
+        if types:
+            options[f"{key}_type"] = option(
+                f"--{key}-type", type=Choice(["int", "str"]), help="Default: as in the first rows."
+            )
+    options |= {
+        "header": option("--header/--no-header", default=None, help="Whether a table has one."),
+        "decimal": option("--decimal", type=Choice([".", ","]), help="A table's decimal mark."),
+        "encoding": option("--encoding", default="utf-8-sig", help="The encoding of a text file."),
+    }
+    return _group("reading", options)
 
 
 def numbers(text: str, option: str) -> list[float]:

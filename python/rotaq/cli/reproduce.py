@@ -1,9 +1,9 @@
 """rotaq reproduce"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Option
+from click import IntRange, argument, command, option
 
 from rotaq.cli import options as o
 from rotaq.cli.evaluate import load_dataset
@@ -16,27 +16,33 @@ _DIMS = range(2, 8192 + 1)
 _FEWEST_ROWS = 64
 
 
+@command()
+@argument("file", type=o.PATH, required=False)
+@option("-o", "--output", type=o.PATH, help="Draw the pictures into this folder.")
+@option("--only", default="distortion,bias,search,fast,rotor", help="The experiments.")
+@option("--rows", type=IntRange(100), default=5500, help="Rows to generate, or the most to read.")
+@option("--dim", type=IntRange(_DIMS[0], _DIMS[-1]), default=1536, help="Of generated rows.")
+@option("--seeds", type=IntRange(1, 100), default=4, help="Rotations to average over.")
+@o.quantizers
+@o.reading()
+@o.force
+@o.json
 def reproduce(
-    file: Annotated[Path | None, Argument(help="A file of vectors. Default: generated.")] = None,
-    output: Annotated[
-        Path | None, Option("-o", "--output", help="Draw the pictures into this folder.")
-    ] = None,
-    only: Annotated[str, Option(help="The experiments.")] = "distortion,bias,search,fast,rotor",
-    rows: Annotated[int, Option(min=100, help="Rows to generate, or the most to read.")] = 5500,
-    dim: Annotated[int, Option(min=_DIMS[0], max=_DIMS[-1], help="Of generated rows.")] = 1536,
-    seeds: Annotated[int, Option(min=1, max=100, help="Rotations to average over.")] = 4,
-    quantizers: o.Quantizers = None,
-    format: o.Format = None,
-    column: o.Column = None,
-    id_column: o.IdColumn = None,
-    label_column: o.LabelColumn = None,
-    header: o.Header = None,
-    decimal: o.Decimal = None,
-    encoding: o.Encoding = o.UTF8,
-    force: o.Force = False,
-    as_json: o.Json = False,
+    file: Path | None,
+    output: Path | None,
+    only: str,
+    rows: int,
+    dim: int,
+    seeds: int,
+    quantizers: tuple[str, ...],
+    reading: dict[str, Any],
+    force: bool,
+    as_json: bool,
 ) -> None:
-    """Rerun the papers' experiments, with their figures beside ours."""
+    """Rerun the papers' experiments, with their figures beside ours.
+
+    FILE holds the vectors. Without it, they are generated.
+    """
     from rotaq.evaluation.synthetic import generate
     from rotaq.reproduce import EXPERIMENTS
     from rotaq.reproduce.study import Study
@@ -44,10 +50,8 @@ def reproduce(
     names = list(dict.fromkeys(name.strip() for name in only.split(",")))
     if not set(names) <= set(EXPERIMENTS):
         raise ValueError(f"--only takes some of {','.join(EXPERIMENTS)}, not {only!r}")
-    others = {spec: load_class(spec) for spec in quantizers or []}
+    others = {spec: load_class(spec) for spec in quantizers}
     if file:
-        keys = {"id_column": id_column, "label_column": label_column}
-        reading = o.reading(format, column, header, decimal, encoding, **keys)
         data = load_dataset(file, None, reading, rows, "cosine")
     else:
         held = min(500, rows // 10)

@@ -1,9 +1,9 @@
 """rotaq search"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Option
+from click import argument, command, option
 
 import rotaq
 from rotaq.cli import options as o
@@ -11,29 +11,32 @@ from rotaq.cli.files import batches, parse_key, parse_label, read_ids
 from rotaq.report import Table, print_json, print_tables
 
 
+@command()
+@o.index_file
+@argument("queries", type=o.PATH, required=False)
+@option("--like", metavar="ID", multiple=True, help="Query with this stored row. Repeatable.")
+@o.neighbours
+@option("--label", help="Only rows with this label.")
+@option("--allow", type=o.PATH, help="Only the ids in this file, one a line.")
+@option("--rerank", type=o.PATH, help="Rescore with this .npy file, whose row i has the id i.")
+@option("--effort", type=float, help="More finds more; less is faster.")
+@option("--exhaustive", is_flag=True, help="Score every row.")
+@o.reading(labels=False)
+@o.json
 def search(
-    path: o.IndexFile,
-    queries: Annotated[Path | None, Argument(help="A file of query vectors.")] = None,
-    like: Annotated[
-        list[str] | None, Option(metavar="ID", help="Query with this stored row. Repeatable.")
-    ] = None,
-    k: o.Neighbours = 10,
-    label: Annotated[str | None, Option(help="Only rows with this label.")] = None,
-    allow: Annotated[Path | None, Option(help="Only the ids in this file, one a line.")] = None,
-    rerank: Annotated[
-        Path | None, Option(help="Rescore with this .npy file, whose row i has the id i.")
-    ] = None,
-    effort: Annotated[float | None, Option(help="More finds more; less is faster.")] = None,
-    exhaustive: Annotated[bool, Option("--exhaustive", help="Score every row.")] = False,
-    format: o.Format = None,
-    column: o.Column = None,
-    id_column: o.IdColumn = None,
-    header: o.Header = None,
-    decimal: o.Decimal = None,
-    encoding: o.Encoding = o.UTF8,
-    as_json: o.Json = False,
+    path: Path,
+    queries: Path | None,
+    like: tuple[str, ...],
+    k: int,
+    label: str | None,
+    allow: Path | None,
+    rerank: Path | None,
+    effort: float | None,
+    exhaustive: bool,
+    reading: dict[str, Any],
+    as_json: bool,
 ) -> None:
-    """Find the nearest rows for each query."""
+    """Find the nearest rows for each vector in the file QUERIES."""
     import numpy as np
 
     if (queries is None) == (not like):
@@ -62,7 +65,6 @@ def search(
                 raise ValueError(f"{path} has no id {id_!r}")
         answer(stored, index.reconstruct(stored))
     elif queries:
-        reading = o.reading(format, column, header, decimal, encoding, id_column=id_column)
         for batch in batches(queries, {**reading, "queries": True}):
             count, dim = batch.vectors.shape
             if dim != index.dim:
