@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+# Rich takes a quarter of a millisecond to lay out a row.
+_MOST_FITTED_ROWS = 1000
+
 
 @dataclass
 class Table:
@@ -35,6 +38,8 @@ class Table:
 
 def printable(text: str) -> str:
     """Spells out control characters, which a terminal would obey."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -67,26 +72,41 @@ def print_tables(tables: Sequence[Table], as_json: bool = False) -> None:
     if as_json:
         print_json([table.to_json() for table in tables])
         return
+    for table in tables:
+        rows = [
+            [_cell(row[name], spec) for name, spec in table.columns.items()] for row in table.rows
+        ]
+        fitted = sys.stdout.isatty() and len(rows) <= _MOST_FITTED_ROWS
+        (_print_fitted if fitted else _print_padded)(table, rows)
+
+
+def _print_fitted(table: Table, rows: list[list[str]]) -> None:
+    """Folds cells so that the table fits the terminal."""
     from rich import box
     from rich.console import Console
     from rich.table import Table as Grid
 
-    # A pipe or a file has no width to fit into.
-    width = None if sys.stdout.isatty() else 100_000
-    console = Console(markup=False, emoji=False, highlight=False, width=width)
-    for table in tables:
-        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for heading, spec in table.columns.items():
-            grid.add_column(
-                printable(heading), justify="right" if spec else "left", overflow="fold"
-            )
-        for row in table.rows:
-            grid.add_row(*(_cell(row[heading], spec) for heading, spec in table.columns.items()))
-        console.print(printable(table.title), style="bold")
-        console.print(grid)
-        if table.note:
-            console.print(printable(table.note), style="dim")
-        console.print()
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading, spec in table.columns.items():
+        grid.add_column(printable(heading), justify="right" if spec else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*row)
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print(printable(table.title), style="bold")
+    console.print(grid)
+    if table.note:
+        console.print(printable(table.note), style="dim")
+    console.print()
+
+
+def _print_padded(table: Table, rows: list[list[str]]) -> None:
+    rows = [[printable(heading) for heading in table.columns], *rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    specs = zip(table.columns.values(), widths, strict=True)
+    line = "   ".join(f"{{:{'>' if spec else '<'}{width}}}" for spec, width in specs)
+    heading, *body = (line.format(*row) for row in rows)
+    note = [printable(table.note)] if table.note else []
+    print(printable(table.title), heading, "-" * len(heading), *body, *note, "", sep="\n")
 
 
 @contextmanager

@@ -22,7 +22,9 @@ def test_help_lists_every_command_and_imports_nothing_heavy():
     assert not imported & {"numpy", "rich", "torch", "matplotlib"}
 
 
-def test_tables_show_markup_and_escapes_as_text(capsys):
+@pytest.mark.parametrize("terminal", [False, True])
+def test_tables_show_markup_and_escapes_as_text(capsys, monkeypatch, terminal):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
     table = Table("[red]title", {"id": "", "score": ".2f"})
     table.add("[/bold]:smile:\x1b[2J\n", float("inf"))
     print_tables([table])
