@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/parallel.h"
+#include "codec/intake.h"
 #include "rotaq/options.h"
 #include "simd/floats.h"
 
@@ -19,8 +20,7 @@ Router scatter_matrix(Strided<float> rows, size_t count, size_t dims) {
   for (size_t first = 0; first < count; first += 16) {
     const size_t end = std::min(first + 16, count);
     for (size_t r = first; r < end; ++r) {
-      const double length = norm(rows[r], dims);
-      scale(length > 1e-33 ? static_cast<float>(1 / length) : 0, rows[r], dims, rows[r]);
+      scale(unit_gain(norm(rows[r], dims)), rows[r], dims, rows[r]);
     }
     for (size_t i = 0; i < dims; ++i) {
       for (size_t r = first; r < end; ++r) columns[i * count + r] = rows[r][i];
