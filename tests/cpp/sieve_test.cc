@@ -85,10 +85,11 @@ int plain_sum(SignKernel kernel, const void* query, size_t depth, const float* r
 
 TEST(Sieve, SumsAreThePlainOnes) {
   const std::vector<Bound> identity(Picks::kMaxGroups, {1, 0, 0});
-  for (const double bits : {1.0, 3.0}) {
-    const Bench bench(650, {.bits = bits, .center = false});
+  // The longer rows have more slices than a byte can tally.
+  for (const auto& [dim, bits] : {std::pair<size_t, double>{650, 1}, {650, 3}, {1540, 2}}) {
+    const Bench bench(dim, {.bits = bits, .center = false});
     RowDecoder decoder(*bench.snapshot);
-    const Strided<float> rows = decoder.rows(bench.snapshot->live_places(0, 1), 650);
+    const Strided<float> rows = decoder.rows(bench.snapshot->live_places(0, 1), dim);
     for (const SignKernel kernel : {kWeights, kCounts}) {
       for (const size_t depth : {size_t{1}, bench.deepest(kernel) / 2, bench.deepest(kernel)}) {
         std::vector<float> expected;
@@ -105,7 +106,8 @@ TEST(Sieve, SumsAreThePlainOnes) {
             for (const Candidate& candidate : candidates) found.push_back(candidate.bound);
           }
           EXPECT_TRUE(found == expected)
-              << bits << " bits, kernel " << int{kernel} << ", depth " << depth;
+              << bench.index.dim() << " dimensions, " << bench.index.options().bits
+              << " bits, kernel " << int{kernel} << ", depth " << depth;
         });
       }
     }
