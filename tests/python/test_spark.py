@@ -65,6 +65,14 @@ def test_the_join_has_the_recall_of_one_index(spark, sharded):
     assert sorted(sharded.collect().ids()) == list(range(len(DATA.rows)))
 
 
+def test_the_order_within_a_partition_changes_no_code(spark):
+    """Spark gives a shuffled partition in another order when it computes it again."""
+    rows = frame(spark, DATA.rows[:2000])
+    both = [rows.sortWithinPartitions("id", ascending=up).localCheckpoint() for up in (True, False)]
+    first, second = (ShardedIndex.build(each, shards=1).collect() for each in both)
+    assert (first.reconstruct(range(2000)) == second.reconstruct(range(2000))).all()
+
+
 def test_string_ids_distances_and_ml_vectors_through_files(spark, tmp_path):
     names = [f"row-{row}" for row in range(7)]
     rows = frame(spark, DATA.rows[:7], names).select(array_to_vector("vector").alias("v"), "id")

@@ -60,8 +60,10 @@ class ShardedIndex:
             shards = 1 + int(rows.count() * empty.dim * empty.bits / 8) // _SHARD_BYTES
         _require_positive(shards=shards)
         facts = {"shards": shards, "dim": empty.dim, "metric": empty.metric, "id_type": id_type}
+        # Codes depend on the rows' order, which Spark may change when it recomputes a partition.
         pieces = (
-            rows.mapInArrow(partial(workers.encode, shards, empty.dim, options), workers.PIECES)
+            rows.sortWithinPartitions("id")
+            .mapInArrow(partial(workers.encode, shards, empty.dim, options), workers.PIECES)
             .repartitionById(shards, "shard")
             .sortWithinPartitions(*_ORDER)
             .mapInArrow(workers.merge, workers.PIECES)
